@@ -1,0 +1,20 @@
+"""Measure how well image classifiers stand up to black-box adversarial attacks."""
+
+from typing import TYPE_CHECKING
+
+from querybench.errors import QuerybenchError
+
+if TYPE_CHECKING:
+    from querybench.api import Result, run_attack
+
+__version__ = "0.1.0"
+__all__ = ["QuerybenchError", "Result", "run_attack"]
+
+
+def __getattr__(name: str) -> object:
+    # The Snakefile imports this package, and must not wait for torch.
+    if name in ("Result", "run_attack"):
+        from querybench import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'querybench' has no attribute {name!r}")

@@ -1,0 +1,176 @@
+"""The engine from Python, on the images given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from tqdm import tqdm
+
+from querybench import columns
+from querybench.authoring import Attack
+from querybench.engine.episode import Outcome
+from querybench.engine.oracles import open_oracles
+from querybench.engine.requests import Array
+from querybench.engine.run import attack_images
+from querybench.engine.runtime import Network, default_device
+from querybench.engine.task import Case, Setup
+from querybench.engine.tuning import Tuner
+from querybench.errors import QuerybenchError, at
+from querybench.pixels import as_classes, as_pixels, check_range
+from querybench.registry import find_attack
+from querybench.threat import Threat
+from querybench.values import Count, Strict, Whole, readable_errors
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `run_attack` found.
+
+    `table` has a row for each image, in input order. `examples` holds the clean image where none
+    was found. `curves` has each new smallest distance with its query number. The target saw
+    `check_passes` images besides the queries sent.
+    """
+
+    table: pd.DataFrame
+    examples: Array
+    curves: pd.DataFrame
+    check_passes: int
+    settings: dict[str, Any]
+    random_target: bool
+    model_seconds: float
+
+
+class _Sizes(Strict):
+    budget: Count
+    seed: Whole
+    batch_size: Count | None
+
+
+def run_attack(
+    attack: str | Attack,
+    target: Network,
+    images: Any,
+    labels: Any,
+    *,
+    norm: str,
+    epsilon: float | str,
+    surrogate: Network | Sequence[Network] | None = None,
+    targeted: bool = False,
+    budget: int = 10_000,
+    seed: int = 0,
+    target_classes: Any = None,
+    starts: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    quantize: bool = False,
+    indices: Any = None,
+    batch_size: int | None = None,
+    device: str | torch.device | None = None,
+    progress: bool = False,
+) -> Result:
+    """Attack each of `images` (N x C x H x W in [0, 1]). See docs/python.md for the arguments."""
+    attack = find_attack(attack) if isinstance(attack, str) else attack
+    with readable_errors():
+        goal = {"norm": norm, "epsilon": epsilon, "targeted": targeted, "quantize": quantize}
+        threat = Threat.model_validate(goal)
+        sizes = _Sizes(budget=budget, seed=seed, batch_size=batch_size)
+    if threat.norm not in attack.norms:
+        raise QuerybenchError(f"{attack.name!r} has no {threat.norm} form")
+    if target_classes is not None and not targeted:
+        raise QuerybenchError("target_classes needs targeted=True")
+    surrogates = _surrogates(attack, target, surrogate)
+    device = torch.device(device or _device_for(target, images))
+    images, count = _images(images, "images"), len(images)
+    labels = as_classes(_array(labels), count, "labels")
+    indices = as_classes(range(count) if indices is None else _array(indices), count, "indices")
+    aims = None
+    if target_classes is not None:
+        aims = _array(target_classes)
+        aims = as_classes(aims if aims.ndim else aims.repeat(count), count, "target_classes")
+        if (aims == labels).any():
+            raise QuerybenchError("a target class is the image's own label")
+    if starts is not None and (starts := _images(starts, "starts")).shape != images.shape:
+        raise QuerybenchError(f"starts has shape {starts.shape}, but images has {images.shape}")
+
+    shape = images.shape[1:]
+    setup = Setup(threat.norm, threat.epsilon, targeted, sizes.budget, shape, sizes.seed, quantize)
+    with at(attack.name):
+        resolved = attack.resolve(settings or {}, setup)
+    classes = max(2, 1 + int(labels.max()), 0 if aims is None else 1 + int(aims.max()))
+    tuner = Tuner(device, sizes.batch_size)
+    with open_oracles(target, surrogates, images[:8], classes, tuner) as oracles:
+        if classes > oracles.target.classes:
+            raise QuerybenchError(
+                f"class {classes - 1} is given, but the target has {oracles.target.classes} outputs"
+            )
+        if targeted and aims is None:
+            aims = (labels + 1) % (classes if oracles.target.label_only else oracles.target.classes)
+        if aims is not None and starts is None and attack.label_only:
+            starts = _starts_among(images, labels, aims, indices)
+        cases = [
+            Case(
+                int(indices[i]),
+                images[i],
+                int(labels[i]),
+                None if aims is None else int(aims[i]),
+                None if starts is None else starts[i],
+            )
+            for i in range(count)
+        ]
+        ended = attack_images(attack, resolved, setup, oracles, cases)
+        by_place = dict(tqdm(ended, total=count, unit="image", disable=not progress))
+    outcomes = [by_place[place] for place in range(count)]
+    sent = sum(outcome.queries - outcome.skipped_queries for outcome in outcomes)
+    return Result(
+        table=_table(outcomes, attack, threat),
+        examples=np.stack([outcome.example for outcome in outcomes]),
+        curves=pd.DataFrame(
+            [(outcome.image, *point) for outcome in outcomes for point in outcome.curve],
+            columns=["image", "query", "distance"],
+        ),
+        check_passes=oracles.target.passes + oracles.white_box_passes - sent,
+        settings=resolved,
+        random_target=oracles.target.random,
+        model_seconds=oracles.model_seconds,
+    )
+
+
+def _array(values: Any) -> Array:
+    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
+
+
+def _images(values: Any, name: str) -> Array:
+    images = _array(values)
+    if images.ndim != 4 or not images.size or (images.shape[1] > 4 and images.shape[3] in (1, 3)):
+        raise QuerybenchError(f"{name} must have shape N x C x H x W, not {images.shape}")
+    check_range(images)
+    return as_pixels(images.astype(np.float32, copy=False))
+
+
+def _surrogates(attack: Attack, target: Network, given: Any) -> list[Network]:
+    if attack.gradients != "surrogate":
+        return [target] if attack.gradients else []
+    surrogates = list(given) if isinstance(given, list | tuple) else [given]
+    if given is None or not surrogates:
+        raise QuerybenchError(f"{attack.name!r} needs a surrogate")
+    return surrogates
+
+
+def _device_for(target: Network, images: Any) -> torch.device:
+    """A module can be moved; a function is given images where the caller keeps them."""
+    if not isinstance(target, torch.nn.Module):
+        return images.device if isinstance(images, torch.Tensor) else torch.device("cpu")
+    return next((p.device for p in target.parameters() if p.is_cuda), default_device())
+
+
+def _starts_among(images: Array, labels: Array, aims: Array, indices: Array) -> list[Array | None]:
+    """For each image, the given image of its target class that has the lowest index."""
+    first = {int(labels[i]): images[i] for i in np.argsort(-indices)}
+    return [first.get(int(aim)) for aim in aims]
+
+
+def _table(outcomes: Sequence[Outcome], attack: Attack, threat: Threat) -> pd.DataFrame:
+    job = {"attack": attack.name} | threat.model_dump(include={"norm", "epsilon", "targeted"})
+    return columns.typed(pd.DataFrame([job | outcome.row() for outcome in outcomes]))

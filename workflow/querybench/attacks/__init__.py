@@ -1,0 +1,1 @@
+"""The built-in attacks. Any `@attack` function in a file here is found by its name."""

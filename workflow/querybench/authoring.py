@@ -1,0 +1,89 @@
+"""Everything that an attack's file needs to import."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import create_model
+
+from querybench.engine.ball import Norm, clip, length, unit
+from querybench.engine.requests import Array, Gradient, Note, Part, Query, Search, State
+from querybench.engine.task import Setup, Task
+from querybench.values import Count, Number, Positive, Share, Strict, Whole, readable_errors
+
+__all__ = [
+    "Array", "Attack", "Count", "Gradient", "Note", "Part", "Positive", "Query", "Search", "Setup",
+    "Share", "State", "Task", "Whole", "attack", "auto", "clip", "length", "unit",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Auto:
+    rule: Callable[[Setup], Any]
+
+
+def auto(rule: Callable[[Setup], Any]) -> Any:
+    """A default setting that depends on the threat or the size of the images."""
+    return _Auto(rule)
+
+
+class _Settings(Strict):
+    key_word = "setting"
+
+
+@dataclass(frozen=True)
+class Attack:
+    """A generator function and what the engine and the report need to know about it.
+
+    `gradients` says whose gradients it asks for, if any; "target" makes it white-box.
+    `paper_extra` is how many queries its paper counts before the first real one. `stack` is the
+    largest stack that it sends, so that the engine can limit memory ahead of time.
+    `observable` says that it yields the notes of the `switching` and `cosine` observers.
+    """
+
+    search: Callable[..., Search]
+    norms: tuple[Norm, ...] = ("l2", "linf")
+    label_only: bool = False
+    gradients: Literal["surrogate", "target"] | None = None
+    method: str = ""
+    paper: str = ""
+    paper_extra: int = 0
+    stack: int = 1
+    observable: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.search.__name__
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.search, eval_str=True).parameters.values())[1:]
+
+    @cached_property
+    def _schema(self) -> type[_Settings]:
+        types = {float: Number, inspect.Parameter.empty: Any}
+        fields: dict[str, Any] = {
+            p.name: (types.get(p.annotation, p.annotation), ... if p.default is p.empty else None)
+            for p in self._parameters
+        }
+        return create_model(self.name, __base__=_Settings, **fields)
+
+    def check(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Validate the settings that a user gave."""
+        with readable_errors():
+            return self._schema.model_validate(dict(settings)).model_dump(exclude_unset=True)
+
+    def resolve(self, settings: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
+        """All settings: those given, and the defaults for this setup."""
+        defaults = {
+            p.name: p.default.rule(setup) if isinstance(p.default, _Auto) else p.default
+            for p in self._parameters
+        }
+        return defaults | self.check(settings)
+
+
+def attack(**traits: Any) -> Callable[[Callable[..., Search]], Attack]:
+    """Make a generator function an attack. The traits are the fields of `Attack`."""
+    return lambda search: Attack(search, **traits)

@@ -1,0 +1,60 @@
+"""ComDefend (Jia et al., 2019): compress to 12 noisy bits a pixel, and reconstruct."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from querybench.engine.noise import Noise
+from querybench.engine.requests import Array
+
+WIDTHS = (16, 32, 64, 128, 256, 128, 64, 32)
+BITS = 12
+TRAINING_NOISE = 20.0
+
+
+def _network(widths: Sequence[int]) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(widths):
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ELU(inplace=True)]
+    return nn.Sequential(*layers[:-1])
+
+
+class ComDefend(nn.Module):
+    """A random filter: its noise is new for every query, from that image's own stream."""
+
+    def __init__(self, channels: int = 3) -> None:
+        super().__init__()
+        self.encoder = _network((channels, *WIDTHS, BITS))
+        self.decoder = _network((BITS, *WIDTHS[::-1], channels))
+
+    @torch.no_grad()
+    def forward(self, batch: Array, noise: Sequence[Noise]) -> Array:
+        device = next(self.parameters()).device
+        images = torch.from_numpy(batch).to(device, memory_format=torch.channels_last)
+        draws = np.stack([stream.normal(BITS, *batch.shape[2:]) for stream in noise])
+        code = self.encoder(images - 0.5) + torch.from_numpy(draws).to(device) > 0
+        return self.decoder(code.float()).sigmoid().contiguous().cpu().numpy()
+
+    def loss(self, images: torch.Tensor) -> torch.Tensor:
+        """Reconstruction error under strong noise, which drives the code towards 0 and 1."""
+        logits = self.encoder(images - 0.5)
+        code = (logits + TRAINING_NOISE * torch.randn_like(logits)).sigmoid()
+        error = nn.functional.mse_loss(self.decoder(code).sigmoid(), images)
+        return error + 1e-4 * code.square().mean()
+
+
+def own_keys(files: Sequence[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+    """Rename the published weights (an encoder and a decoder file), or SWITCH's authors'."""
+    renamed = {}
+    for part, weights in zip(("encoder", "decoder"), files, strict=False):
+        for key, tensor in weights.items():
+            if match := re.fullmatch(r"conv(\d)\.(\w+)", key):
+                key = f"{part}.{2 * int(match[1])}.{match[2]}"
+            elif match := re.fullmatch(r"com_cnn\.c\.(\d+)\.(\w+)", key):
+                key = f"encoder.{int(match[1]) - 1}.{match[2]}"
+            renamed[key.replace("rec_cnn.c.", "decoder.")] = tensor
+    return renamed

@@ -1,0 +1,69 @@
+"""Measurements for SWITCH's Tables 2 and 3, made from an attack's notes and never shown to it."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from querybench.engine.ball import unit
+from querybench.engine.noise import Noise
+from querybench.engine.oracles import Oracles
+from querybench.engine.requests import Note
+from querybench.engine.scheduler import Ask, Steps
+from querybench.engine.task import Task
+
+
+class Observer(Protocol):
+    """Watches one image's attack."""
+
+    def see(self, note: Note, task: Task, oracles: Oracles) -> Steps[None]: ...
+
+    def columns(self) -> dict[str, float | None]: ...
+
+
+class Switching:
+    """Counts how often SWITCH turns round, and how often that pays."""
+
+    def __init__(self) -> None:
+        gains = [f"{kind}_beats_{rival}" for kind in KINDS for rival in ("last", "forward")]
+        self.counts: dict[str, Any] = dict.fromkeys(["iterations", "switches", *gains], 0)
+        self.noise = Noise(0)
+
+    def see(self, note: Note, task: Task, oracles: Oracles) -> Steps[None]:
+        if note.name == "direction":
+            self.counts["iterations"] += 1
+        elif note.name == "switch":
+            last, forward, backward, unprojected = note.value
+            # The paper's point is outside [0, 1], so it bypasses the scheduler, which clips.
+            scores = oracles.target.answer(unprojected[None], [(self.noise, 1)])
+            self.counts["switches"] += 1
+            for kind, loss in zip(KINDS, (task.loss(scores[0]), backward), strict=True):
+                self.counts[f"{kind}_beats_last"] += int(loss >= last)
+                self.counts[f"{kind}_beats_forward"] += int(loss > forward)
+        yield from ()
+
+    def columns(self) -> dict[str, float | None]:
+        return self.counts
+
+
+KINDS = ("unprojected", "backward")
+
+
+class Cosine:
+    """Compares the attack's direction with the target's true gradient."""
+
+    def __init__(self) -> None:
+        self.cosines: list[float] = []
+
+    def see(self, note: Note, task: Task, oracles: Oracles) -> Steps[None]:
+        if note.name == "direction":
+            point, direction = note.value
+            (true,) = yield Ask(oracles.true_gradient, point[None], task.loss)
+            self.cosines.append(float(np.vdot(unit(true), unit(direction))))
+
+    def columns(self) -> dict[str, float | None]:
+        if not self.cosines:
+            return {"cosine_last": None, "cosine_mean": None}
+        return {"cosine_last": abs(self.cosines[-1]), "cosine_mean": float(np.mean(self.cosines))}
+
+
+OBSERVERS: dict[str, type[Observer]] = {"switching": Switching, "cosine": Cosine}

@@ -1,0 +1,81 @@
+"""The process-wide settings under which models run."""
+
+import ctypes
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+from threadpoolctl import ThreadpoolController
+from torch import nn
+
+from querybench.errors import QuerybenchError
+
+Network: TypeAlias = Callable[[torch.Tensor], Any]
+
+
+def default_device() -> torch.device:
+    """CUDA when present, and otherwise the CPU."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def device_name(device: torch.device) -> str:
+    """The make of the card or processor."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())
+
+
+@contextmanager
+def true_float32(device: torch.device) -> Iterator[None]:
+    """Turn off autocast and TF32, in whose rounding finite differences drown."""
+    backends: Any = torch.backends
+    switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    switches += [backends.mkldnn.matmul, backends.mkldnn.conv]
+    before = [switch.fp32_precision for switch in switches]
+    _keep_freed_memory()
+    # An attack's small products gain nothing from threads, which would spin against the model's.
+    blas = ThreadpoolController().select(internal_api="openblas")
+    try:
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False), blas.limit(limits=1):
+            yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing activations back to the kernel, to fault them in again each pass."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**29)
+        libc.mallopt(mmap_threshold, 2**25)
+
+
+@contextmanager
+def evaluating(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Lend a model in eval mode on the device."""
+    tensors = list(chain(model.parameters(), model.buffers()))
+    if any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors):
+        raise QuerybenchError("the model has 16-bit weights; convert it with model.float()")
+    home = tensors[0].device if tensors else device
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        # A loaded `torch.export` program refuses `eval()`; it is fixed in the mode it was saved in.
+        for module, _ in modes:
+            module.training = False
+        model.to(device)
+        yield
+    finally:
+        model.to(home)
+        for module, training in modes:
+            module.training = training

@@ -1,0 +1,1 @@
+"""Builds, loads and trains the models that a config names."""
