@@ -39,3 +39,13 @@ def write_json(path: Path, content: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+def files_under(folder: Path) -> list[str]:
+    """The sorted relative names of all files, except hidden ones."""
+    names = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        names += [prefix + name for name in files if not name.startswith(".")]
+    return sorted(names)

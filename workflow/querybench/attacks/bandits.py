@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from querybench.authoring import (
-    Array, Count, Positive, Query, Search, Setup, Task, attack, auto, unit,
+    Array,
+    Count,
+    Positive,
+    Query,
+    Search,
+    Setup,
+    Task,
+    attack,
+    auto,
+    unit,
 )  # fmt: skip
 
 

@@ -9,7 +9,17 @@ import numpy as np
 
 from querybench.attacks._boundary import adversarial_noise, bisect, fools, line_to
 from querybench.authoring import (
-    Array, Count, Part, Positive, Search, Task, attack, auto, clip, length, unit,
+    Array,
+    Count,
+    Part,
+    Positive,
+    Search,
+    Task,
+    attack,
+    auto,
+    clip,
+    length,
+    unit,
 )  # fmt: skip
 from querybench.dct import inverse_dct
 

@@ -10,7 +10,18 @@ import numpy as np
 from querybench.attacks._boundary import adversarial_noise, bisect, fools, line_to
 from querybench.attacks._estimation import on_sphere
 from querybench.authoring import (
-    Array, Count, Part, Positive, Search, Setup, Task, attack, auto, clip, length, unit,
+    Array,
+    Count,
+    Part,
+    Positive,
+    Search,
+    Setup,
+    Task,
+    attack,
+    auto,
+    clip,
+    length,
+    unit,
 )  # fmt: skip
 
 Sampler: TypeAlias = Literal["gaussian", "latin"]

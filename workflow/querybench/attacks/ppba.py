@@ -3,7 +3,16 @@
 import numpy as np
 
 from querybench.authoring import (
-    Array, Count, Positive, Query, Search, Setup, Task, attack, auto, length,
+    Array,
+    Count,
+    Positive,
+    Query,
+    Search,
+    Setup,
+    Task,
+    attack,
+    auto,
+    length,
 )  # fmt: skip
 from querybench.dct import inverse_dct
 

@@ -7,7 +7,18 @@ import numpy as np
 
 from querybench.attacks._estimation import combine, on_sphere
 from querybench.authoring import (
-    Array, Count, Gradient, Part, Positive, Query, Search, Setup, Task, attack, auto, unit,
+    Array,
+    Count,
+    Gradient,
+    Part,
+    Positive,
+    Query,
+    Search,
+    Setup,
+    Task,
+    attack,
+    auto,
+    unit,
 )  # fmt: skip
 
 LARGEST_SIGMA = 1.0

@@ -3,7 +3,16 @@
 import numpy as np
 
 from querybench.authoring import (
-    Array, Gradient, Part, Positive, Query, Search, Task, attack, auto, unit,
+    Array,
+    Gradient,
+    Part,
+    Positive,
+    Query,
+    Search,
+    Task,
+    attack,
+    auto,
+    unit,
 )  # fmt: skip
 
 TRAITS = {

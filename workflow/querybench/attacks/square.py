@@ -8,7 +8,17 @@ from functools import cache
 import numpy as np
 
 from querybench.authoring import (
-    Array, Count, Query, Search, Share, Task, attack, auto, clip, length, unit,
+    Array,
+    Count,
+    Query,
+    Search,
+    Share,
+    Task,
+    attack,
+    auto,
+    clip,
+    length,
+    unit,
 )  # fmt: skip
 
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -18,7 +28,9 @@ REDRAWS = 20
 @attack(method="random search", paper="Andriushchenko et al., Square Attack (2020)")
 def square(
     task: Task,
-    share: Share = auto(lambda setup: 0.1 if (setup.scale, setup.norm) == ("large", "l2") else 0.05),
+    share: Share = auto(
+        lambda setup: 0.1 if (setup.scale, setup.norm) == ("large", "l2") else 0.05
+    ),
     horizon: Count = auto(lambda setup: max(setup.budget, 10_000)),
 ) -> Search:
     """Change a random, slowly shrinking square, and keep the change if the loss rises."""
@@ -69,7 +81,9 @@ def _flip(task: Task, current: Array, side: int) -> Array:
 def _bump(rows: int, columns: int) -> Array:
     reach = max(rows // 2, columns // 2)
     heights = np.cumsum(1 / np.arange(reach + 1, 0, -1) ** 2)[::-1]
-    ring = np.maximum.outer(abs(np.arange(rows) - rows // 2), abs(np.arange(columns) - columns // 2))
+    ring = np.maximum.outer(
+        abs(np.arange(rows) - rows // 2), abs(np.arange(columns) - columns // 2)
+    )
     return unit(heights[ring])
 
 

@@ -5,7 +5,19 @@ from typing import Literal
 
 from querybench.attacks._estimation import combine, on_sphere
 from querybench.authoring import (
-    Array, Count, Gradient, Note, Part, Positive, Query, Search, Setup, State, Task, attack, auto,
+    Array,
+    Count,
+    Gradient,
+    Note,
+    Part,
+    Positive,
+    Query,
+    Search,
+    Setup,
+    State,
+    Task,
+    attack,
+    auto,
 )  # fmt: skip
 
 PAPER = "Ma et al., Switching Transferable Gradient Directions (2020)"

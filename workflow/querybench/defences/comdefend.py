@@ -52,6 +52,7 @@ def own_keys(files: Sequence[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor
     renamed = {}
     for part, weights in zip(("encoder", "decoder"), files, strict=False):
         for key, tensor in weights.items():
+            key = key.removeprefix("module.")
             if match := re.fullmatch(r"conv(\d)\.(\w+)", key):
                 key = f"{part}.{2 * int(match[1])}.{match[2]}"
             elif match := re.fullmatch(r"com_cnn\.c\.(\d+)\.(\w+)", key):

@@ -29,10 +29,11 @@ class Choice:
 
 @dataclass(frozen=True)
 class Tuner:
-    """With `batch_size` given, nothing is measured."""
+    """With `batch_size` given, nothing is measured. `plain` runs models just as they are."""
 
     device: torch.device
     batch_size: int | None = None
+    plain: bool = False
 
     def choose(
         self,
@@ -45,7 +46,9 @@ class Tuner:
         if self.batch_size or not all(isinstance(n, torch.nn.Module) for n in networks):
             # A bare function has no lasting name, and an uncached choice could differ next time.
             usual = 32 if self.device.type == "cpu" else 256
-            return Choice(list(backends)[-1], self.batch_size or usual, 1000.0)
+            return Choice(
+                "plain" if self.plain else list(backends)[-1], self.batch_size or usual, 1000.0
+            )
         machine = (device_name(self.device), torch.get_num_threads(), torch.__version__)
         identity = repr((role, networks, list(backends), probe.shape[1:], machine))
         path = cache_folder("tuning") / f"{hashlib.sha256(identity.encode()).hexdigest()}.json"

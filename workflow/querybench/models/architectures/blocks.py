@@ -37,9 +37,7 @@ def stage(
 class Residual(nn.Module):
     """Named layers whose output is added to the input, or to a named shortcut of it."""
 
-    def __init__(
-        self, shortcut: dict[str, nn.Module], activate: bool, **branch: nn.Module
-    ) -> None:
+    def __init__(self, shortcut: dict[str, nn.Module], activate: bool, **branch: nn.Module) -> None:
         super().__init__()
         self.branch_names, self.shortcut_names = list(branch), list(shortcut)
         self.activate = activate

@@ -2,14 +2,13 @@
 
 from torch import nn
 
-from querybench.models.architectures.blocks import chain
+from querybench.models.architectures.blocks import chain, conv
 
 
 def strided(classes: int = 10) -> nn.Module:
     """Two strided convolutions for 1 x 28 x 28 digits: the default run's target."""
     return nn.Sequential(
-        nn.Conv2d(1, 8, 5, stride=2), nn.BatchNorm2d(8), nn.ReLU(),
-        nn.Conv2d(8, 16, 3, stride=2), nn.BatchNorm2d(16), nn.ReLU(),
+        nn.Conv2d(1, 16, 5, stride=2), nn.ReLU(), nn.Conv2d(16, 16, 3, stride=2), nn.ReLU(),
         nn.Flatten(), nn.Linear(16 * 5 * 5, 64), nn.ReLU(), nn.Linear(64, classes),
     )  # fmt: skip
 
@@ -20,6 +19,14 @@ def shallow(classes: int = 10) -> nn.Module:
         nn.Conv2d(1, 16, 7, stride=3), nn.ReLU(),
         nn.Flatten(), nn.Linear(16 * 8 * 8, 48), nn.ReLU(), nn.Linear(48, classes),
     )  # fmt: skip
+
+
+def generic(channels: int, classes: int) -> nn.Module:
+    """Four convolutions for images of any size: what `train` builds when no network is named."""
+    layers: list[nn.Module] = []
+    for inputs, outputs, stride in ((channels, 32, 1), (32, 64, 2), (64, 64, 2), (64, 64, 2)):
+        layers += [conv(inputs, outputs, 3, stride), nn.BatchNorm2d(outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(256, classes))
 
 
 def carlini_wagner(classes: int = 10) -> nn.Module:
@@ -36,8 +43,7 @@ def convnet4(classes: int = 10) -> nn.Module:
     """Four convolutions for 3 x 32 x 32 images, to which residual networks transfer badly."""
 
     def unit(inputs: int, outputs: int) -> list[nn.Module]:
-        conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
-        return [conv, nn.BatchNorm2d(outputs), nn.ReLU()]
+        return [conv(inputs, outputs, 3), nn.BatchNorm2d(outputs), nn.ReLU()]
 
     return nn.Sequential(
         *unit(3, 32), nn.MaxPool2d(2), *unit(32, 64), nn.MaxPool2d(2),

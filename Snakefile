@@ -1,0 +1,48 @@
+import sys
+from pathlib import Path
+
+from snakemake.utils import min_version
+
+min_version("9.20")
+sys.path.insert(0, str(Path(workflow.basedir, "workflow")))
+
+from querybench.pipeline.session import Session
+
+session = Session(workflow, config)
+
+
+report: "report/captions/workflow.rst"
+
+
+include: "workflow/rules/data.smk"
+include: "workflow/rules/models.smk"
+include: "workflow/rules/sample.smk"
+include: "workflow/rules/attack.smk"
+include: "workflow/rules/aggregate.smk"
+include: "workflow/rules/report.smk"
+
+
+wildcard_constraints:
+    name="[^/]+",
+    file="[^/]+",
+
+
+rule all:
+    default_target: True
+    input:
+        rules.report.output,
+        rules.aggregate.output,
+        session.plan_file,
+        session.plan.results,
+
+
+onstart:
+    session.on_start()
+
+
+onsuccess:
+    session.on_success()
+
+
+onerror:
+    session.on_error()

@@ -1,0 +1,14 @@
+const form = document.getElementById("narrow");
+
+function narrow() {
+  const wanted = [...new FormData(form)].filter(([, value]) => value);
+  for (const element of document.querySelectorAll("[data-dataset]")) {
+    element.hidden = !wanted.every(([name, value]) => element.dataset[name] === value);
+  }
+  const grids = [...document.querySelectorAll("section[data-dataset]")];
+  const shown = grids.filter((grid) => !grid.hidden).length;
+  form.querySelector("output").value = `${shown} of ${grids.length} grids shown`;
+}
+
+form.addEventListener("change", narrow);
+addEventListener("pageshow", narrow);

@@ -1,0 +1,12 @@
+"""Store the plan beside the results, and write the CSVs."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from querybench.errors import exit_with_message
+from querybench.reporting.aggregate import write_tables
+
+with exit_with_message():
+    shutil.copyfile(sys.argv[1], sys.argv[2])
+    write_tables(Path(sys.argv[2]).parent)

@@ -1,0 +1,11 @@
+"""Render the report."""
+
+import sys
+from pathlib import Path
+
+from querybench.errors import exit_with_message
+from querybench.reporting.page import write_report
+
+if __name__ == "__main__":
+    with exit_with_message():
+        write_report(Path(sys.argv[1]).parent, workers=int(sys.argv[2]))

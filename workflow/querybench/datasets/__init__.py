@@ -1,0 +1,1 @@
+"""Reads data sets in place, from archives, arrays and folders."""

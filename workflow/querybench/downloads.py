@@ -1,0 +1,113 @@
+"""Fetches files into the shared cache: checksummed, atomic and retried."""
+
+import hashlib
+import tarfile
+import time
+import zipfile
+from pathlib import Path, PurePosixPath
+
+import pooch
+from filelock import FileLock
+
+from querybench.config.schema import Download
+from querybench.errors import QuerybenchError
+from querybench.files import cache_folder, replacing
+
+PAUSES = (1, 3, None)
+
+
+def fetch(download: Download) -> Path:
+    """The cached file, downloaded if need be. One that was put there by hand is used."""
+    folder = cache_folder("downloads")
+    if download.hub:
+        return _from_hub(download)
+    assert download.checksum
+    by_hand = folder / download.name
+    # Different files often share a name, so ours also carry their checksum.
+    cached = folder / f"{download.checksum.partition(':')[2][:12]}-{download.name}"
+    with FileLock(cache_folder("locks") / f"{cached.name}.lock"):
+        for path in (cached, by_hand):
+            if path.is_file() and not _fault(path, download):
+                return path
+        fault = _download(download, cached) if download.url else "it has no public address"
+    if not fault:
+        return cached
+    present = (
+        f" The file there now will not do: {_fault(by_hand, download)}."
+        if by_hand.is_file()
+        else ""
+    )
+    raise QuerybenchError(
+        f"could not fetch {download.url or download.name}: {fault}. "
+        f"Get the file some other way, and put it at {by_hand}.{present}"
+    )
+
+
+def _download(download: Download, path: Path) -> str | None:
+    """Return what went wrong on the last try, if all failed."""
+    fault = None
+    for pause in PAUSES:
+        try:
+            with replacing(path) as scratch:
+                pooch.HTTPDownloader(chunk_size=2**20, timeout=60)(download.url, scratch, None)
+                if mismatch := _fault(scratch, download):
+                    raise QuerybenchError(mismatch)
+            return None
+        except (OSError, QuerybenchError) as error:
+            fault = str(error)
+            time.sleep(pause or 0)
+    return fault
+
+
+def _fault(path: Path, download: Download) -> str | None:
+    if download.checksum:
+        algorithm, _, expected = download.checksum.lower().partition(":")
+        found = _digest(path, algorithm, download.checksum_of == "member")
+        if not found.startswith(expected):
+            with path.open("rb") as file:
+                page = file.read(512).lstrip().startswith(b"<")
+            cause = " (it is a web page, perhaps an error or a login)" if page else ""
+            return f"its {algorithm} checksum is {found}, not {expected}{cause}"
+    for name in _members(path):
+        parts = PurePosixPath(name.replace("\\", "/"))
+        if parts.is_absolute() or ".." in parts.parts:
+            return f"the archive holds a path that escapes it, {name!r}"
+    return None
+
+
+def _digest(path: Path, algorithm: str, of_member: bool) -> str:
+    if of_member and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return hashlib.new(algorithm, archive.read(archive.namelist()[0])).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def _members(path: Path) -> list[str]:
+    if tarfile.is_tarfile(path):
+        with tarfile.open(path) as tar:
+            return tar.getnames()
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    return []
+
+
+def _from_hub(download: Download) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    assert download.hub
+    file = download.file or "model.safetensors"
+    path = by_hand = cache_folder("downloads") / download.hub / file
+    if not by_hand.is_file():
+        try:
+            path = Path(hf_hub_download(download.hub, file, revision=download.revision))
+        except Exception as error:  # The hub's client raises its HTTP library's errors too.
+            address = f"https://huggingface.co/{download.hub}/resolve/{download.revision or 'main'}"
+            raise QuerybenchError(
+                f"could not fetch {address}/{file}: {error}. "
+                f"Get the file some other way, and put it at {by_hand}."
+            ) from error
+    if fault := _fault(path, download):
+        raise QuerybenchError(f"{path}: {fault}")
+    return path

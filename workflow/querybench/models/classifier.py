@@ -1,0 +1,48 @@
+"""A network behind its preprocessing, so that it takes pixels in [0, 1]."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from querybench.datasets.images import Geometry
+from querybench.engine.runtime import Network
+from querybench.errors import QuerybenchError
+
+
+class Classifier(nn.Module):
+    """Applies range, channel order, mean and std, and layout, in that order.
+
+    `spec` holds those keys of the model's config, and `geometry` the images that it takes.
+    """
+
+    scale: torch.Tensor
+    shift: torch.Tensor
+
+    def __init__(self, network: Network, spec: dict[str, Any], geometry: Geometry) -> None:
+        super().__init__()
+        self.network, self.geometry, self.key = network, geometry, spec["key"]
+        self.reverse, self.channels_last = spec["channels"] == "bgr", spec["layout"] == "nhwc"
+        low, high = spec["range"]
+        mean, std = (
+            torch.tensor(spec[key] or [default], dtype=torch.float64).view(-1, 1, 1)
+            for key, default in (("mean", 0.0), ("std", 1.0))
+        )
+        if len(mean) != len(std) and 1 not in (len(mean), len(std)):
+            raise QuerybenchError("`mean` and `std` differ in length")
+        self.register_buffer("scale", ((high - low) / std).float())
+        self.register_buffer("shift", ((low - mean) / std).float())
+        self.rescales = bool((self.scale != 1).any() or self.shift.any())
+
+    def forward(self, images: torch.Tensor) -> Any:
+        if self.reverse:
+            images = images.flip(1)
+        if self.rescales:
+            images = torch.addcmul(self.shift, images, self.scale)
+        if self.channels_last:
+            images = images.permute(0, 2, 3, 1).contiguous()
+        return self.network(images)
+
+    def extra_repr(self) -> str:
+        # The tuning cache is keyed by repr, which says nothing about a file or a function.
+        return self.key

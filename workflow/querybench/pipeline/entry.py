@@ -1,0 +1,29 @@
+"""The start of every rule's script."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from querybench.errors import exit_with_message
+from querybench.planning.compute import one_gpu
+from querybench.planning.digests import check_unchanged
+
+
+@contextmanager
+def step(gpu: bool = True) -> Iterator[tuple[dict[str, Any], Path]]:
+    """Give the spec and output path from the command line. Import torch only inside this block."""
+    spec, output, threads = json.loads(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]
+    os.environ.update(OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads, OPENBLAS_NUM_THREADS="1")
+    with exit_with_message(), ExitStack() as stack:
+        # The job of a killed Snakemake may still be at work in this folder.
+        stack.enter_context(FileLock(output.with_name(".lock")))
+        if gpu:
+            stack.enter_context(one_gpu())
+        check_unchanged(spec["sources"])
+        yield spec, output

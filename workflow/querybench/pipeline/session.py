@@ -1,0 +1,172 @@
+"""What the Snakefile asks of the library. `workflow` is Snakemake's, which is never imported here."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from querybench.errors import QuerybenchError, exit_with_message
+from querybench.files import cache_folder, write_json
+from querybench.locations import PACKAGE, RESULTS, WORKFLOW
+from querybench.pipeline.preflight import check_plan
+from querybench.planning import compute
+from querybench.planning.digests import digest
+from querybench.planning.plan import Plan
+
+NEXT_STEPS = """
+The same attacks on CIFAR-10, with a download of data and weights:
+  snakemake --cores 8 --resources gpu=2 --config run=cifar10_small   # small models, for a laptop
+  snakemake --cores 8 --resources gpu=2 --config run=cifar10         # SWITCH's experiment, for GPUs"""
+OUTPUTS = {"attack": "*/result.json", "train": "weights.safetensors"}
+
+
+class Session:
+    """One reading of the Snakefile.
+
+    Snakemake does not track a param that is a function of `output`. Those here need no tracking:
+    all that shapes a step is hashed into its folder's name, and the rest is names and paths.
+    """
+
+    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        self.workflow = workflow
+        with exit_with_message():
+            self.plan = Plan(config)
+        self.plan_file = f"{RESULTS}/plans/{self.plan.key}.json"
+        self._lock = FileLock(RESULTS / ".lock", thread_local=False)
+        self._gpus = cache(self._count_gpus)
+
+    def script(self, kind: str) -> Callable[..., str]:
+        def command(wildcards: Any, output: Any) -> str:
+            methods = self.workflow.deployment_settings.deployment_method
+            python = "python" if "conda" in map(str, methods) else sys.executable
+            hide = ["CUDA_VISIBLE_DEVICES="] if self._local and not self._gpus() else []
+            search = filter(None, [str(_library()), os.environ.get("PYTHONPATH")])
+            settings = [*hide, f"PYTHONPATH={os.pathsep.join(search)}"]
+            return shlex.join(["env", *settings, python, f"{WORKFLOW}/scripts/run_{kind}.py"])
+
+        return command
+
+    def arguments(self, kind: str) -> Callable[..., str]:
+        return lambda wildcards, output: self.plan.steps.arguments(kind, wildcards.name)
+
+    def inputs(self, kind: str, ancient: Callable[[str], str]) -> Callable[..., list[str]]:
+        """A download is known by its checksum, so fetching it again reruns nothing."""
+        return lambda wildcards: [
+            ancient(path) if path.startswith(f"{RESULTS}/downloads/") else path
+            for path in self.plan.steps.find(kind, wildcards.name).piece.inputs
+        ]
+
+    def cores_for(self, kind: str) -> Callable[..., int]:
+        """The last few jobs of a kind get the cores that many would share."""
+
+        @cache
+        def claimed() -> int:
+            if kind == "attack":
+                pending = sum(not Path(path).exists() for path in self.plan.results)
+            else:
+                folders = (step.folder for step in self.plan.steps.by_name[kind].values())
+                pending = sum(not any(f.glob(OUTPUTS.get(kind, "*.json"))) for f in folders)
+            return compute.claimed_cores(self._cores, self._gpus(), pending or self._cores)
+
+        return lambda wildcards: claimed() if self._local else 2
+
+    def gpu(self, wildcards: Any) -> int:
+        """On a machine with none, `--resources gpu=1` must not make CPU jobs take turns."""
+        return int(not self._local or bool(self._gpus()))
+
+    def workers(self, wildcards: Any, threads: int) -> int:
+        cores = self._cores if self._local else threads
+        return compute.real_threads(threads, cores)
+
+    @property
+    def _local(self) -> bool:
+        """Whether jobs share this machine, rather than getting their own share of a cluster."""
+        return self.workflow.local_exec and not self.workflow.remote_exec
+
+    @property
+    def _cores(self) -> int:
+        return self.workflow.resource_settings.cores or 1
+
+    def _count_gpus(self) -> int:
+        visible = len(compute.visible_gpus())
+        limit = self.workflow.global_resources.get("gpu").value
+        return visible if limit is None else min(visible, limit)
+
+    def preflight(self, passed: str, log: str) -> None:
+        try:
+            check_plan(self.plan.document)
+        except QuerybenchError as error:
+            Path(log).write_text(f"Error: {error}\n", encoding="utf-8")
+            with exit_with_message():
+                raise
+        Path(log).write_text("All models and data sets passed.\n", encoding="utf-8")
+        self._forget_plans()
+        write_json(Path(self.plan_file), self.plan.document)
+        Path(passed).touch()
+
+    def _forget_plans(self) -> None:
+        """The CSVs hold one plan, so going back to an earlier one must make them again."""
+        for path in (RESULTS / "plans").glob("*.json"):
+            path.unlink()
+
+    def on_start(self) -> None:
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            sys.exit(f"Error: another run is at work in {RESULTS.resolve()}")
+        dag = self.workflow.dag
+        for job in dag.needrun_jobs():
+            if dag.reason(job).forced and job.name in ("attack", "train"):
+                folder = Path(job.output[0]).parent
+                for name in ("progress.json", "epoch.pt", "best.pt"):
+                    (folder / name).unlink(missing_ok=True)
+
+    def on_success(self) -> None:
+        if not self._reporting:
+            return
+        print((RESULTS / "summary.txt").read_text(encoding="utf-8"))
+        print(f"Report: {(RESULTS / 'report.html').resolve()}")
+        if not self.plan.user_config:
+            print(NEXT_STEPS)
+
+    def on_error(self) -> None:
+        """Report on the jobs that did finish; a report of an earlier plan must not stay."""
+        if not self._reporting:
+            return
+        from querybench.reporting.aggregate import write_tables
+        from querybench.reporting.page import write_report
+
+        with exit_with_message():
+            self._forget_plans()
+            write_json(RESULTS / "plan.json", self.plan.document)
+            write_tables(RESULTS)
+            write_report(RESULTS)
+        for log in self._failed_logs():
+            errors = [line for line in log.read_text().splitlines() if line.startswith("Error: ")]
+            print(*errors, f"  (in {log})", sep="\n", file=sys.stderr)
+        print(f"Report, with the gaps marked: {(RESULTS / 'report.html').resolve()}")
+
+    def _failed_logs(self) -> list[Path]:
+        jobs = sorted(self.workflow.scheduler.failed, key=lambda job: job.jobid)
+        return [Path(log) for job in jobs for log in job.log if Path(log).exists()]
+
+    @property
+    def _reporting(self) -> bool:
+        return any(job.name == "report" for job in self.workflow.dag.jobs)
+
+
+def _library() -> Path:
+    """A folder from which this package can be imported, and no other."""
+    if WORKFLOW.parent != PACKAGE:
+        return PACKAGE.parent
+    # All of site-packages on the path would shadow a conda environment's libraries.
+    link = cache_folder("library") / digest(str(PACKAGE))[:12] / PACKAGE.name
+    link.parent.mkdir(exist_ok=True)
+    if not link.is_symlink():
+        link.symlink_to(PACKAGE)
+    return link.parent

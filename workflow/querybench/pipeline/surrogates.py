@@ -1,0 +1,43 @@
+"""Checks that a surrogate fits its target, and measures its clean accuracy."""
+
+from pathlib import Path
+from typing import Any
+
+from querybench.datasets.images import Geometry
+from querybench.datasets.splits import open_split
+from querybench.engine.oracles import open_oracles
+from querybench.engine.runtime import default_device
+from querybench.engine.tuning import Tuner
+from querybench.errors import QuerybenchError, at
+from querybench.files import write_json
+from querybench.models.loading import load_model
+from querybench.models.weights import weights_digest
+from querybench.pipeline.judging import BATCH, Judge
+from querybench.pipeline.sampling import ACCURACY_IMAGES
+from querybench.pipeline.store import FORMAT, read_versioned
+
+
+def check_surrogate(spec: dict[str, Any], output: Path) -> None:
+    sample, model = read_versioned(Path(spec["sample"])), load_model(spec["model"])
+    split = open_split(spec["dataset"], "test")
+    channels, *size = sample["shape"]
+    geometry = Geometry(**sample["geometry"] | {"size": tuple(size), "channels": channels})
+    indices = sample["unfiltered"][:ACCURACY_IMAGES]
+    probe, tuner = split.images(indices[:2], geometry), Tuner(default_device(), BATCH)
+    with at(f"surrogate {spec['model']['name']!r}"):
+        if model.geometry.size not in (None, geometry.size):
+            raise QuerybenchError(
+                f"it takes images of size {model.geometry.size}, but the target takes "
+                f"{geometry.size}; give both the same `size`"
+            )
+        with open_oracles(model, [model], probe, sample["classes"], tuner) as oracles:
+            classes = oracles.target.classes
+            if classes != sample["classes"]:
+                raise QuerybenchError(
+                    f"it has {classes} classes, but the target has {sample['classes']}"
+                )
+            oracles.surrogate(None)
+            judge = Judge(oracles.target, split, geometry, weights_digest(model))
+            correct = len(judge.correct(indices))
+    measured = {"unfiltered": indices, "correct": correct, "weights_sha256": judge.weights}
+    write_json(output, {"format": FORMAT} | measured)

@@ -1,0 +1,112 @@
+"""Resolves the config's data sets, models and defences, adding the steps that make them."""
+
+import glob
+from functools import cache
+from pathlib import Path
+
+from querybench import usercode
+from querybench.config.load import pick
+from querybench.config.schema import Config, Download, Recipe
+from querybench.datasets.classes import ORDERS
+from querybench.errors import QuerybenchError, at
+from querybench.planning.steps import Piece, Steps, combine
+
+GENERIC = "querybench.models.architectures.small:generic"
+
+
+class Catalogue:
+    """Each name is resolved once, and only if an experiment in `run` uses it."""
+
+    def __init__(self, config: Config, steps: Steps) -> None:
+        self.config, self.steps = config, steps
+        self.dataset = cache(self._dataset)
+        self.model = cache(self._model)
+        self.defence = cache(self._defence)
+
+    def _dataset(self, name: str) -> Piece:
+        data = pick(self.config.datasets, "data set", name)
+        with at(f"datasets.{name}"):
+            paths = [self.steps.file(data.path)] if data.path else [*map(self._file, data.files)]
+            labels = self.steps.file(data.labels) if data.labels else None
+            in_file = isinstance(data.classes, str) and data.classes not in ORDERS
+            classes = self.steps.file(str(data.classes)) if in_file else None
+        content = data.model_dump(exclude={"path", "files", "labels"})
+        spec = content | {
+            "name": name,
+            "paths": [path.spec for path in paths],
+            "labels": labels and labels.spec,
+        }
+        return combine(
+            content | {"classes": None} if classes else content, spec, [*paths, labels, classes]
+        )
+
+    def _model(self, name: str) -> Piece:
+        model = pick(self.config.models, "model", name)
+        described = {"files", "checkpoint", "train", "paper_name", "note"}
+        spec = model.model_dump(exclude=described) | {"trained": bool(model.train)}
+        zoo = model.timm or model.torchvision or model.pytorchcv
+        generic = not (zoo or model.module or model.onnx or model.exported)
+        spec["module"] = GENERIC if generic else model.module
+        with at(f"models.{name}"):
+            parts = [self.steps.file(path) for path in model.files]
+            # Where a file lies, and what it is checked against, are no part of a model's identity.
+            content = spec | dict.fromkeys(("onnx", "exported", "accuracy", "labels_only"))
+            if spec["module"]:
+                where, content["module"] = usercode.split(spec["module"])
+                parts.append(self.steps.code(where))
+            for kind in ("onnx", "exported"):
+                if spec[kind]:
+                    parts.append(self.steps.file(spec[kind]))
+                    parts += [
+                        self.steps.file(p) for p in glob.glob(f"{glob.escape(spec[kind])}?data")
+                    ]
+                    spec[kind] = str(Path(spec[kind]).expanduser())
+            network = combine(content, None, parts)
+            spec |= {"name": name, "key": network.key}
+
+            weights = None
+            if model.checkpoint:
+                weights = self._file(model.checkpoint)
+            elif zoo and (not model.train or model.train.pretrained):
+                published = {"timm": model.timm, "torchvision": model.torchvision}
+                step = self.steps.add("download", [zoo], combine(published, published, []))
+                weights = step.output("weights.safetensors" if model.timm else "weights.pth")
+            if model.train:
+                job = {"model": spec, "generic": generic, "start": weights and weights.spec}
+                weights = self._trained(name, model.train, job, [network, weights])
+        return combine(None, spec | {"weights": weights and weights.spec}, [network, weights])
+
+    def _defence(self, name: str) -> Piece:
+        defence = pick(self.config.defences, "defence", name)
+        with at(f"defences.{name}"):
+            weights = [self._file(checkpoint) for checkpoint in defence.checkpoint or ()]
+            if defence.train:
+                weights = [self._trained(name, defence.train, {"model": None}, [])]
+        content = {"kind": defence.kind, "quality": defence.quality}
+        spec = content | {"name": name, "weights": [each.spec for each in weights]}
+        return combine(content, spec, weights)
+
+    def _trained(
+        self, name: str, recipe: Recipe, job: dict[str, object], parts: list[Piece | None]
+    ) -> Piece:
+        with at("train.dataset"):
+            dataset = self.dataset(recipe.dataset)
+        content = recipe.model_dump(exclude={"dataset"})
+        spec = job | {"recipe": content, "dataset": dataset.spec}
+        # Training can take days, so only its own file counts, and not all that it imports.
+        code = self.steps.file(str(Path(__file__).parents[1] / "models" / "training.py"))
+        piece = combine(content, spec, [*parts, dataset, code])
+        return self.steps.add("train", [name], piece).output("weights.safetensors")
+
+    def _file(self, source: str | Download) -> Piece:
+        if isinstance(source, Download):
+            address = source.model_dump()
+            content = [source.checksum, source.name] if source.checksum else address
+            piece = combine(content, {"download": address}, [])
+            return self.steps.add("download", [source.name], piece).output(source.name)
+        if "*" in source:
+            matches = glob.glob(str(Path(source).expanduser()))
+            if len(matches) != 1:
+                raise QuerybenchError(f"{source} should match one file, but matches {len(matches)}")
+            source = matches[0]
+        return self.steps.file(source)

@@ -1,0 +1,107 @@
+"""The steps of a plan: each is one Snakemake job, in a folder named after its content."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from querybench.errors import QuerybenchError
+from querybench.locations import RESULTS
+from querybench.planning.digests import digest, source_digest
+
+FOLDERS = {
+    "download": "downloads",
+    "train": "models",
+    "sample": "samples",
+    "check": "checks",
+    "starts": "starts",
+    "attack": "jobs",
+}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Something that steps use, such as a model.
+
+    `spec` tells a job where to find it. `key` hashes its content, and so no name or path.
+    `sources` are the files and code to hash again when a job starts; `inputs` are steps' outputs.
+    """
+
+    key: str
+    spec: Any
+    sources: dict[str, str] = field(default_factory=dict)
+    inputs: tuple[str, ...] = ()
+
+
+def combine(content: Any, spec: Any, parts: Iterable[Piece | None]) -> Piece:
+    """A piece made of other pieces."""
+    used = [part for part in parts if part]
+    return Piece(
+        digest([content, [part.key for part in used]]),
+        spec,
+        {source: known for part in used for source, known in part.sources.items()},
+        tuple(dict.fromkeys(path for part in used for path in part.inputs)),
+    )
+
+
+@dataclass(frozen=True)
+class Step:
+    """One job. `piece` holds what it needs, and `folder` is where it writes."""
+
+    folder: Path
+    piece: Piece
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return self.piece.spec | {"key": self.piece.key, "sources": self.piece.sources}
+
+    def output(self, name: str) -> Piece:
+        """One of its files, for later steps to use."""
+        path = (self.folder / name).as_posix()
+        return Piece(self.piece.key, path, inputs=(path,))
+
+
+class Steps:
+    """All steps, by kind and folder name. Equal content gives one step, whatever it is called."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, dict[str, Step]] = defaultdict(dict)
+        self._names = {
+            kind: {path.name.rpartition("-")[2]: path.name for path in (RESULTS / folder).glob("*")}
+            for kind, folder in FOLDERS.items()
+        }
+        self._digest = cache(source_digest)
+
+    def add(self, kind: str, words: Iterable[object], piece: Piece) -> Step:
+        short = piece.key[:12]
+        slugs = (re.sub(r"[^A-Za-z0-9.]+", "_", str(word))[:40].strip("_.") for word in words)
+        name = self._names[kind].setdefault(short, "-".join([*filter(None, slugs), short]))
+        return self.by_name[kind].setdefault(name, Step(RESULTS / FOLDERS[kind] / name, piece))
+
+    def file(self, path: str) -> Piece:
+        """A user's file or folder."""
+        path = str(Path(path).expanduser())
+        return self._source(f"file:{path}", path)
+
+    def code(self, module: str) -> Piece:
+        """A module or a .py file, with all that it imports from its own package or folder."""
+        return self._source(f"code:{module}", module)
+
+    def _source(self, source: str, spec: str) -> Piece:
+        return Piece(self._digest(source), spec, {source: self._digest(source)})
+
+    def find(self, kind: str, name: str) -> Step:
+        if name not in self.by_name[kind]:
+            raise QuerybenchError(
+                f"{name} is not in the plan, so the config or code changed after it was queued; "
+                "run the command again"
+            )
+        return self.by_name[kind][name]
+
+    def arguments(self, kind: str, name: str) -> str:
+        """What a step's script is given."""
+        return json.dumps(self.find(kind, name).spec, sort_keys=True)

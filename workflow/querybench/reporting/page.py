@@ -1,0 +1,136 @@
+"""Puts the report together: one HTML file, and each table and figure as files."""
+
+import re
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+import querybench
+from querybench.config.schema import without_secrets
+from querybench.files import replacing
+from querybench.locations import WORKFLOW
+from querybench.reporting import about, claims, gallery, latex, survival
+from querybench.reporting.aggregate import config_text
+from querybench.reporting.figures import draw
+from querybench.reporting.grids import grid_tables
+from querybench.reporting.plots import Plot, looks, plots
+from querybench.reporting.published import paper_tables
+from querybench.reporting.stored import Cell, Results, grouped
+from querybench.reporting.table import Table, write_csv
+
+CAPTIONS = {
+    "success": "Success within each budget, with 95% bands",
+    "histogram": "First successes in each tenth of the budget",
+    "distance": "Median distance against queries, with 95% bands",
+}
+
+
+@dataclass
+class Section:
+    """One experiment under one threat. `tags` are what the page's controls narrow by."""
+
+    name: str
+    title: str
+    note: str | None
+    tags: dict[str, str]
+    tables: list[Table] = field(default_factory=list)
+    plots: dict[str, Plot] = field(default_factory=dict)
+    examples: list[gallery.Example] = field(default_factory=list)
+
+
+class _Names:
+    """File names and anchors: plain, short, and distinct even where case is ignored."""
+
+    def __init__(self) -> None:
+        self.taken: set[str] = set()
+
+    def new(self, *words: str) -> str:
+        plain = (re.sub(r"[^a-z0-9]+", "-", word.lower())[:80].strip("-") for word in words)
+        name = stem = "-".join(filter(None, plain))
+        while name in self.taken:
+            name = f"{stem}-{len(self.taken)}" if name == stem else f"{name}x"
+        self.taken.add(name)
+        return name
+
+
+def write_report(folder: Path, workers: int = 1) -> None:
+    """Write report.html, tables/ and figures/ from what is stored in `folder`."""
+    results = Results(folder)
+    for name in ("tables", "figures"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+        (folder / name).mkdir()
+    groups = list(grouped(results.cells, lambda cell: (cell.experiment, cell.threat)).values())
+    names, look = _Names(), looks(results.cells)
+    sections = [_section(results, cells, look, names) for cells in groups]
+    with ProcessPoolExecutor(workers) as pool:
+        drawing = {
+            name: pool.submit(draw, plot, folder / "figures" / name)
+            for section in sections
+            for name, plot in section.plots.items()
+        }
+        for section, cells in zip(sections, groups, strict=True):
+            section.tables = grid_tables(cells)
+            section.tables[3:3] = paper_tables(results, cells)
+            for table in section.tables:
+                table.name = names.new(section.name, table.name)
+        general = {
+            "survival": survival.survival_tables(results),
+            "claims": claims.claim_tables(results),
+            "attacks": about.attack_tables(results),
+            "provenance": about.provenance_tables(results),
+        }
+        templates = _templates()
+        for tables in (*general.values(), *(section.tables for section in sections)):
+            for table in tables:
+                _write_table(table, templates, folder / "tables")
+        pictures = {name: gallery.data_address(job.result()) for name, job in drawing.items()}
+    page = templates.get_template("report.html.j2").render(
+        **general,
+        run=results.plan["run"],
+        warnings=survival.warnings(results),
+        sections=sections,
+        pictures=pictures,
+        captions=CAPTIONS,
+        config=without_secrets(config_text(results)),
+        version=querybench.__version__,
+    )
+    with replacing(folder / "report.html") as scratch:
+        scratch.write_text(page, encoding="utf-8")
+
+
+def _section(results: Results, cells: list[Cell], look: dict[str, Any], names: _Names) -> Section:
+    first = cells[0]
+    mode = "targeted" if first.goal["targeted"] else "untargeted"
+    section = Section(
+        names.new(first.experiment, first.threat),
+        f"{first.experiment}: {first.threat}",
+        results.plan["experiments"][first.experiment]["note"],
+        {"dataset": first.dataset, "norm": first.goal["norm"], "mode": mode},
+    )
+    for target, panel in grouped(cells, lambda cell: cell.target).items():
+        section.plots |= {names.new(section.name, target, p.kind): p for p in plots(panel, look)}
+        section.examples += gallery.examples(results, panel)
+    return section
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(WORKFLOW / "report"),
+        autoescape=jinja2.select_autoescape(["html.j2"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["tex"] = latex.escape
+    return templates
+
+
+def _write_table(table: Table, templates: jinja2.Environment, folder: Path) -> None:
+    write_csv(table.frame(), folder / f"{table.name}.csv")
+    source = templates.get_template("table.tex.j2").render(table=table)
+    (folder / f"{table.name}.tex").write_text(source, encoding="utf-8")

@@ -1,0 +1,18 @@
+rule download:
+    """Fetch a data set's or a checkpoint's file into the shared cache, and link it here."""
+    output:
+        "results/downloads/{name}/{file}",
+    log:
+        "results/logs/download/{name}/{file}.log",
+    conda:
+        "../../envs/querybench.yaml"
+    localrule: True
+    priority: 1
+    resources:
+        mem_mb=2000,
+        runtime=240,
+    params:
+        script=session.script("download"),
+        spec=session.arguments("download"),
+    shell:
+        "{params.script} {params.spec:q} {output:q} 1 2>&1 | tee {log:q}"

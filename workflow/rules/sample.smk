@@ -1,0 +1,88 @@
+rule sample:
+    """Choose the images to attack, and measure the target's clean accuracy."""
+    input:
+        session.inputs("sample", ancient),
+    output:
+        "results/samples/{name}/sample.json",
+    log:
+        "results/logs/sample/{name}.log",
+    conda:
+        "../../envs/querybench.yaml"
+    priority: 1
+    threads: session.cores_for("sample")
+    resources:
+        gpu=session.gpu,
+        workers=session.workers,
+        mem_mb=6000,
+        runtime=60,
+    params:
+        script=session.script("sample"),
+        spec=session.arguments("sample"),
+    shell:
+        "{params.script} {params.spec:q} {output:q} {resources.workers} 2>&1 | tee {log:q}"
+
+
+rule check:
+    """Check that a surrogate fits its target, and measure its clean accuracy."""
+    input:
+        session.inputs("check", ancient),
+    output:
+        "results/checks/{name}/check.json",
+    log:
+        "results/logs/check/{name}.log",
+    conda:
+        "../../envs/querybench.yaml"
+    priority: 1
+    threads: session.cores_for("check")
+    resources:
+        gpu=session.gpu,
+        workers=session.workers,
+        mem_mb=6000,
+        runtime=30,
+    params:
+        script=session.script("check"),
+        spec=session.arguments("check"),
+    shell:
+        "{params.script} {params.spec:q} {output:q} {resources.workers} 2>&1 | tee {log:q}"
+
+
+rule starts:
+    """Choose a start image for each image of a targeted label-only attack."""
+    input:
+        session.inputs("starts", ancient),
+    output:
+        "results/starts/{name}/starts.json",
+    log:
+        "results/logs/starts/{name}.log",
+    conda:
+        "../../envs/querybench.yaml"
+    priority: 1
+    threads: session.cores_for("starts")
+    resources:
+        gpu=session.gpu,
+        workers=session.workers,
+        mem_mb=6000,
+        runtime=60,
+    params:
+        script=session.script("starts"),
+        spec=session.arguments("starts"),
+    shell:
+        "{params.script} {params.spec:q} {output:q} {resources.workers} 2>&1 | tee {log:q}"
+
+
+rule preflight:
+    """Let attacks start once every model and data set of the run has passed its checks."""
+    input:
+        session.plan.checks,
+    output:
+        plan=session.plan_file,
+        # If a failure removed this file, Snakemake would plan every finished attack again.
+        passed=update("results/checks/passed"),
+    log:
+        "results/logs/preflight.log",
+    localrule: True
+    resources:
+        mem_mb=1000,
+        runtime=10,
+    run:
+        session.preflight(output.passed, log[0])
