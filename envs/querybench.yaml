@@ -11,6 +11,7 @@ dependencies:
   - matplotlib-base>=3.9
   - mlxtend>=0.23
   - numpy>=2.0
+  - onnx>=1.17
   - onnxruntime>=1.20
   - pandas>=2.2
   - pillow>=11

@@ -99,7 +99,7 @@ def run_attack(
     with at(attack.name):
         resolved = attack.resolve(settings or {}, setup)
     classes = max(2, 1 + int(labels.max()), 0 if aims is None else 1 + int(aims.max()))
-    tuner = Tuner(device, sizes.batch_size)
+    tuner = Tuner(device, sizes.batch_size, images=count, budget=sizes.budget)
     with open_oracles(target, surrogates, images[:8], classes, tuner) as oracles:
         if classes > oracles.target.classes:
             raise QuerybenchError(

@@ -21,7 +21,7 @@ def main() -> None:
 
 
 def snakemake_command(arguments: list[str]) -> list[str]:
-    """Run the workflow in the current folder. `--profile slurm` is the profile that comes with it."""
+    """Run the workflow in the current folder. `--profile slurm` is its own profile."""
     profile = str(WORKFLOW / "workflow" / "profiles" / "slurm")
     arguments = [
         profile if (flag, value) == ("--profile", "slurm") and not Path(value).exists() else value

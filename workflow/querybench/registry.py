@@ -13,7 +13,7 @@ from querybench.errors import QuerybenchError, unknown
 @cache
 def built_in() -> dict[str, Attack]:
     """Every attack defined in a file of the `attacks` package."""
-    found = {}
+    found: dict[str, Attack] = {}
     for file in pkgutil.iter_modules(attacks.__path__):
         module = importlib.import_module(f"{attacks.__name__}.{file.name}")
         found |= {item.name: item for item in vars(module).values() if isinstance(item, Attack)}

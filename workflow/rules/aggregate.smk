@@ -10,9 +10,9 @@ rule aggregate:
         text="results/summary.txt",
     log:
         "results/logs/aggregate.log",
+    localrule: True
     conda:
         "../../envs/querybench.yaml"
-    localrule: True
     resources:
         mem_mb=4000,
         runtime=30,

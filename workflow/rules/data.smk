@@ -4,10 +4,10 @@ rule download:
         "results/downloads/{name}/{file}",
     log:
         "results/logs/download/{name}/{file}.log",
+    priority: 1
+    localrule: True
     conda:
         "../../envs/querybench.yaml"
-    localrule: True
-    priority: 1
     resources:
         mem_mb=2000,
         runtime=240,

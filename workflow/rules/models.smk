@@ -6,9 +6,9 @@ rule train:
         "results/models/{name}/weights.safetensors",
     log:
         "results/logs/train/{name}.log",
+    priority: 1
     conda:
         "../../envs/querybench.yaml"
-    priority: 1
     threads: session.cores_for("train")
     resources:
         gpu=session.gpu,

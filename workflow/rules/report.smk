@@ -8,9 +8,9 @@ rule report:
         figures=directory("results/figures"),
     log:
         "results/logs/report.log",
+    localrule: True
     conda:
         "../../envs/querybench.yaml"
-    localrule: True
     threads: 8
     resources:
         workers=session.workers,

@@ -6,9 +6,9 @@ rule sample:
         "results/samples/{name}/sample.json",
     log:
         "results/logs/sample/{name}.log",
+    priority: 1
     conda:
         "../../envs/querybench.yaml"
-    priority: 1
     threads: session.cores_for("sample")
     resources:
         gpu=session.gpu,
@@ -30,9 +30,9 @@ rule check:
         "results/checks/{name}/check.json",
     log:
         "results/logs/check/{name}.log",
+    priority: 1
     conda:
         "../../envs/querybench.yaml"
-    priority: 1
     threads: session.cores_for("check")
     resources:
         gpu=session.gpu,
@@ -54,9 +54,9 @@ rule starts:
         "results/starts/{name}/starts.json",
     log:
         "results/logs/starts/{name}.log",
+    priority: 1
     conda:
         "../../envs/querybench.yaml"
-    priority: 1
     threads: session.cores_for("starts")
     resources:
         gpu=session.gpu,

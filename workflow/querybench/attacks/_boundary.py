@@ -1,13 +1,14 @@
 """Steps shared by the label-only attacks."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from querybench.authoring import Array, Part, Query, Task
 
 
-def fools(task: Task, images: Array) -> Part[Array]:
+def fools(task: Task, images: Array) -> Part[Any]:
     """Whether an image, or each of a stack, is adversarial."""
     return task.is_adversarial((yield Query(images)))
 

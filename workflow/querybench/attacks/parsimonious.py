@@ -24,7 +24,7 @@ def _block(setup: Setup) -> int:
 def parsimonious(task: Task, block: Count = auto(_block), group: Count = 64) -> Search:
     """Raise, then lower, the blocks that help most, re-querying a block's gain only when needed."""
     raised = np.zeros(task.image.shape, bool)
-    channels, height, width = raised.shape
+    channels, height, width = task.image.shape
     while True:
         grid = (channels, -(-height // block), -(-width // block))
         order = task.noise.rng.permutation(math.prod(grid))

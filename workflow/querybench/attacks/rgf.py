@@ -45,7 +45,8 @@ def rgf(
 @attack(
     gradients="surrogate",
     method="transfer, gradient estimation",
-    paper="Cheng et al., Improving Black-box Adversarial Attacks with a Transfer-based Prior (2019)",
+    paper="Cheng et al., Improving Black-box Adversarial Attacks with a Transfer-based "
+    "Prior (2019)",
     stack=50,
 )
 def prgf(
@@ -82,7 +83,7 @@ class _Prober:
         return self.task.cross_entropy(scores) - self.loss
 
     def until_felt(self, directions: Array, growth: float) -> Part[Array]:
-        """Widen the probes until the loss moves; behind a quantising defence it does not at first."""
+        """Widen the probes until the loss moves, as a quantising defence hides small ones."""
         changes = yield from self.changes(directions, self.sigma)
         while not changes.any() and self.sigma < LARGEST_SIGMA:
             self.sigma *= growth

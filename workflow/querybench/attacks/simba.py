@@ -1,4 +1,4 @@
-"""SimBA along a surrogate's gradients: SimBA-ODS, and GFCS, which tries the loss's gradient first."""
+"""SimBA along a surrogate's gradients: SimBA-ODS, and GFCS, which tries the loss's first."""
 
 import numpy as np
 

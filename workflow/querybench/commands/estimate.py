@@ -111,7 +111,6 @@ def _line(forecast: Forecast, name: str) -> str:
 
 
 def _duration(seconds: float) -> str:
-    unit, size = next(
-        pair for pair in (("h", 3600), ("min", 60), ("s", 1)) if seconds >= pair[1] or pair[1] == 1
-    )
-    return f"{seconds / size:.1f} {unit}"
+    if seconds >= 3600:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.0f} s"

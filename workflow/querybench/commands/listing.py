@@ -11,7 +11,7 @@ from querybench.registry import built_in
 def listing(user_config: Mapping[str, Any]) -> str:
     """Every name that a config can use, with a few words on each."""
     config = load_config(user_config)
-    sections = {
+    sections: dict[str, dict[str, str]] = {
         "Attacks": {name: _attack(name) for name in sorted(built_in())},
         "Models": {name: _model(model) for name, model in config.models.items()},
         "Defences": {name: defence.kind for name, defence in config.defences.items()},
@@ -42,4 +42,5 @@ def _data(data: Data) -> str:
 
 def _experiment(experiment: Experiment) -> str:
     targets = ", ".join(target.name for target in experiment.targets)
-    return f"{experiment.images:,} images of {experiment.dataset}, budget {experiment.budget:,}: {targets}"
+    size = f"{experiment.images:,} images of {experiment.dataset}, budget {experiment.budget:,}"
+    return f"{size}: {targets}"

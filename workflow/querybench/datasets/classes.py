@@ -13,7 +13,7 @@ ORDERS = ("sorted", "numbers", "imagenet")
 
 def imagenet_classes() -> tuple[list[str], list[str]]:
     """ImageNet-1K's WordNet ids and names, in the order of a pretrained model's outputs."""
-    from timm.data import ImageNetInfo
+    from timm.data.imagenet_info import ImageNetInfo
 
     info = ImageNetInfo()
     ids = info.label_names()

@@ -68,7 +68,7 @@ def _read_labels(path: Path, folder: Path) -> dict[str, str]:
         raise QuerybenchError(f"no row names an image file ({', '.join(ENDINGS)})")
     delimiter = max(",;\t|", key=lambda mark: len(next(csv.reader([lines[first]], delimiter=mark))))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
+    rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}  # noqa: B035
     above = [row for line, row in rows.items() if line <= first]
     body = {line: row for line, row in rows.items() if line > first and any(row)}
     file_column, label_column = _columns(above, next(iter(body.values())))

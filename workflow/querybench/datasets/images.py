@@ -11,7 +11,9 @@ from querybench.engine.requests import Array
 from querybench.errors import QuerybenchError
 from querybench.pixels import as_pixels
 
-ENDINGS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")  # fmt: skip
+ENDINGS = (
+    ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

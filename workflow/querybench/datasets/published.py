@@ -1,4 +1,4 @@
-"""The papers' data sets in their publishers' formats. Archives are read in place, never unpacked."""
+"""The papers' data sets in their publishers' formats. Archives are read in place."""
 
 import gzip
 import io

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from querybench.engine.folding import Folded, has_convolutions
+from querybench.engine.purity import is_pure
 from querybench.engine.requests import Array
 from querybench.engine.runtime import Network
-from querybench.engine.tuning import Choice
+from querybench.engine.tuning import Choice, Tuner
 from querybench.errors import QuerybenchError
 
 SMALLEST_PROBABILITY = 1e-45
@@ -19,20 +20,22 @@ SMALLEST_PROBABILITY = 1e-45
 class Batched:
     """A model that the scheduler sends batches to."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, tuner: Tuner) -> None:
+        self.tuner, self.device = tuner, tuner.device
         self.passes = 0
         self.seconds = 0.0
-        self.adopt(Choice("plain", 8, 1.0))
+        self.adopt(Choice("plain", tuner.batch_size or 8, 1.0))
 
     def adopt(self, choice: Choice) -> None:
         self.backend, self.batch_size, self.rate = choice.backend, choice.batch_size, choice.rate
 
     def answer(self, batch: Array, owners: Sequence[tuple[Any, int]]) -> Array:
         """Answer each row; see `Oracle`."""
-        start = time.perf_counter()
-        answers = self._answer(batch, [detail for detail, rows in owners for _ in range(rows)])
-        self.seconds += time.perf_counter() - start
+        details = [detail for detail, rows in owners for _ in range(rows)]
+        with self.tuner.lock:
+            start = time.perf_counter()
+            answers = self._answer(batch, details)
+            self.seconds += time.perf_counter() - start
         return answers
 
     def _answer(self, batch: Array, details: list[Any]) -> Array:
@@ -55,8 +58,10 @@ class Batched:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _tensor(self, batch: Array) -> torch.Tensor:
-        # A copy, because a model may write into its input.
-        return torch.from_numpy(batch).to(self.device, copy=True)
+        """A copy, because a model may write into its input."""
+        if self.device.type == "cuda":
+            return torch.from_numpy(batch).pin_memory().to(self.device, non_blocking=True)
+        return torch.from_numpy(batch.copy()).to(self.device)
 
     def _pass(self, network: Network, batch: Array) -> Array:
         with torch.no_grad():
@@ -75,6 +80,12 @@ class Batched:
         except RuntimeError:  # `view` refuses channels-last tensors.
             self.passes += len(probe)
             return None
+
+    def _is_pure(self, network: Network, probe: Array) -> bool:
+        if not isinstance(network, torch.nn.Module):
+            return False
+        self.passes += 1
+        return is_pure(network, self._tensor(probe[:1]))
 
     def describe(self) -> dict[str, Any]:
         return {"backend": self.backend, "batch_size": self.batch_size}

@@ -19,13 +19,18 @@ from torch.utils._pytree import tree_leaves
 class Folded:
     """A faster callable with the same outputs, up to rounding."""
 
-    def __init__(self, model: nn.Module, example: torch.Tensor) -> None:
-        self.model = model
+    def __init__(
+        self,
+        model: nn.Module,
+        example: torch.Tensor,
+        layout: torch.memory_format = torch.channels_last,
+    ) -> None:
+        self.model, self.layout = model, layout
         fast: dict[nn.Module, nn.Module] = {}
         pairs = _foldable_pairs(model, example)
         for conv in _plain(model, nn.Conv2d):
             layer = fuse_conv_bn_eval(conv, pairs[conv]) if conv in pairs else copy.deepcopy(conv)
-            fast[conv] = layer.requires_grad_(False).to(memory_format=torch.channels_last)
+            fast[conv] = layer.requires_grad_(False).to(memory_format=layout)
         fast |= {norm: nn.Identity() for norm in pairs.values()}
         self.swaps = [
             (parent._modules, name, child, fast[child])
@@ -38,7 +43,7 @@ class Folded:
         for children, name, _, fast in self.swaps:
             children[name] = fast
         try:
-            return self.model(images.contiguous(memory_format=torch.channels_last))
+            return self.model(images.contiguous(memory_format=self.layout))
         finally:
             for children, name, plain, _ in self.swaps:
                 children[name] = plain

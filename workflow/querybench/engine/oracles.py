@@ -41,7 +41,8 @@ class Oracles:
         return self._differentiable([self.target.network])
 
     def _differentiable(self, networks: Sequence[Network]) -> Surrogate:
-        return Surrogate(networks, self.probe, self.target.classes, self.tuner)
+        with self.tuner.lock:
+            return Surrogate(networks, self.probe, self.target.classes, self.tuner)
 
     @property
     def model_seconds(self) -> float:

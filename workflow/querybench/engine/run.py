@@ -45,4 +45,5 @@ def attack_images(
         Episode(attack, resolved, setup, oracles, case, [OBSERVERS[n]() for n in observe]).run()
         for case in cases
     )
-    return Scheduler[Outcome](limits, attack.name).run(episodes)
+    overlap = oracles.tuner.device.type != "cpu"
+    return Scheduler[Outcome](limits, attack.name, overlap).run(episodes)

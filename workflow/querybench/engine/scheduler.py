@@ -2,8 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -13,6 +15,7 @@ from querybench.errors import QuerybenchError
 
 T = TypeVar("T")
 LONGEST_AT_RISK = 150.0
+WORTH_OVERLAP = 16
 
 
 class Oracle(Protocol):
@@ -65,7 +68,8 @@ class _Run:
     place: int
     steps: Steps[Any]
     ask: Any = None
-    taken: int = 0
+    sent: int = 0
+    received: int = 0
     answers: list[Array] = field(default_factory=list)
     seconds: float = 0.0
 
@@ -76,14 +80,26 @@ class _Queue:
     rows: int = 0
 
 
-class Scheduler(Generic[T]):
-    """Drives generators of `Ask`, admitting a new one whenever no batch is full."""
+class _Flight(NamedTuple):
+    """A batch that has been sent. Each of `shares` is a run and its number of rows."""
 
-    def __init__(self, limits: Limits, name: str) -> None:
-        self.limits, self.name = limits, name
+    oracle: Oracle
+    shares: list[tuple[_Run, int]]
+    answers: Callable[[], Array]
+
+
+class Scheduler(Generic[T]):
+    """Drives generators of `Ask`, admitting a new one whenever no batch is full.
+
+    With `overlap`, a second thread serves one batch while attacks prepare the next.
+    """
+
+    def __init__(self, limits: Limits, name: str, overlap: bool = False) -> None:
+        self.limits, self.name, self.overlap = limits, name, overlap
         self.queues: dict[Oracle, _Queue] = {}
         self.open: list[_Run] = []
         self.parked: list[_Run] = []
+        self.flights: deque[_Flight] = deque()
         self.finished: deque[tuple[int, T]] = deque()
         self.held = 0.0
         self.saved = 0.0
@@ -91,17 +107,30 @@ class Scheduler(Generic[T]):
     def run(self, episodes: Iterable[Steps[T]]) -> Iterator[tuple[int, T]]:
         """Yield each generator's place and result as it ends."""
         waiting = (_Run(place, steps) for place, steps in enumerate(episodes))
-        while True:
-            oracle, fullness = self._fullest()
-            if fullness < 1 and self._has_room() and (run := next(waiting, None)):
-                self.open.append(run)
-                self._advance(run, None)
-            elif oracle is not None:
-                self._serve(oracle)
-            else:
-                return
-            while self.finished:
-                yield self.finished.popleft()
+        with ThreadPoolExecutor(1) as server:
+            while True:
+                oracle, fullness = self._fullest()
+                if fullness < 1 and self._has_room() and (run := next(waiting, None)):
+                    self.open.append(run)
+                    self._advance(run, None)
+                elif oracle is not None and (rows := self._rows_to_send(oracle)):
+                    self._send(oracle, rows, server)
+                elif self.flights:
+                    self._receive(self.flights.popleft())
+                else:
+                    return
+                while self.finished:
+                    yield self.finished.popleft()
+
+    def _rows_to_send(self, oracle: Oracle) -> int:
+        if not self.overlap:
+            return 0 if self.flights else oracle.batch_size
+        rows = self.queues[oracle].rows
+        if not self.flights:
+            # Half is kept back, so that the device has work while the other half is answered.
+            return min(oracle.batch_size, rows if rows < 2 * WORTH_OVERLAP else (rows + 1) // 2)
+        ready = len(self.flights) == 1 and rows >= min(WORTH_OVERLAP, oracle.batch_size)
+        return oracle.batch_size if ready else 0
 
     def _fullest(self) -> tuple[Oracle | None, float]:
         best, most = None, 0.0
@@ -142,31 +171,38 @@ class Scheduler(Generic[T]):
         queue.runs.append(run)
         queue.rows += len(run.ask.stack)
 
-    def _serve(self, oracle: Oracle) -> None:
-        queue, room = self.queues[oracle], oracle.batch_size
-        served, pieces, owners = [], [], []
+    def _send(self, oracle: Oracle, room: int, server: Executor) -> None:
+        queue = self.queues[oracle]
+        shares, pieces, owners = [], [], []
         while room and queue.runs:
             run = queue.runs[0]
-            piece = run.ask.stack[run.taken : run.taken + room]
-            run.taken += len(piece)
+            piece = run.ask.stack[run.sent : run.sent + room]
+            run.sent += len(piece)
             room -= len(piece)
-            if run.taken == len(run.ask.stack):
+            if run.sent == len(run.ask.stack):
                 queue.runs.popleft()
-            served.append(run)
+            shares.append((run, len(piece)))
             pieces.append(piece)
             owners.append((run.ask.detail, len(piece)))
         batch = np.concatenate(pieces, dtype=np.float32)
         queue.rows -= len(batch)
         self._clip(batch)
-        answers = oracle.answer(batch, owners)
-        self.held += len(batch) / oracle.rate
+        answer = partial(oracle.answer, batch, owners)
+        self.flights.append(
+            _Flight(oracle, shares, server.submit(answer).result if self.overlap else answer)
+        )
+
+    def _receive(self, flight: _Flight) -> None:
+        answers, rate = flight.answers(), flight.oracle.rate
+        self.held += len(answers) / rate
         start = 0
-        for run, (_, rows) in zip(served, owners, strict=True):
+        for run, rows in flight.shares:
             run.answers.append(answers[start : start + rows])
-            run.seconds += rows / oracle.rate
+            run.seconds += rows / rate
+            run.received += rows
             start += rows
-            if run.taken == len(run.ask.stack):
-                parts, run.answers, run.taken = run.answers, [], 0
+            if run.received == len(run.ask.stack):
+                parts, run.answers, run.sent, run.received = run.answers, [], 0, 0
                 self._advance(run, parts[0] if len(parts) == 1 else np.concatenate(parts))
 
     def _clip(self, batch: Array) -> None:

@@ -1,19 +1,26 @@
 """Gradients of one model, or of the mean logits of several."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from querybench.engine import compiled, replay
 from querybench.engine.batched import Batched, are_probabilities, unwrap
+from querybench.engine.folding import Folded
 from querybench.engine.losses import Loss
 from querybench.engine.requests import Array
 from querybench.engine.runtime import Network
 from querybench.engine.tuning import Tuner
 from querybench.errors import QuerybenchError
 from querybench.usercode import blamed
+
+Gradients = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+# About as many small batches as take the time of compiling.
+BATCHES_BEFORE_COMPILING = 300
 
 
 class Surrogate(Batched):
@@ -22,62 +29,104 @@ class Surrogate(Batched):
     def __init__(
         self, networks: Sequence[Network], probe: Array, classes: int, tuner: Tuner
     ) -> None:
-        super().__init__(tuner.device)
-        self.networks, self.members = networks, len(networks)
-        self.batch_size = tuner.batch_size or self.batch_size
-        self._weights = np.eye(1, classes)[0]
-        probe = probe[:2]
+        super().__init__(tuner)
+        self.networks, self.members, self.classes = networks, len(networks), classes
+        self.probe = probe = probe[:2]
+        self._small_batches = 0
+        self._small = (
+            replay.SIZES[-1] if self.device.type == "cuda" else 4 * torch.get_num_threads()
+        )
         self._probabilities, folded = [], []
         for network in networks:
-            scores = self._check(network, probe, classes)
+            scores = self._check(network)
             self._probabilities.append(are_probabilities(scores))
             folded.append(self._folded(network, probe, scores))
-        backends = {"plain": list(networks)}
+        backends: dict[str, Gradients] = {"plain": partial(self._gradients, networks)}
         if any(folded):
-            backends["folded"] = [fast or slow for fast, slow in zip(folded, networks, strict=True)]
-        runs = {name: partial(self._trial, backend) for name, backend in backends.items()}
-        self.adopt(tuner.choose("gradient", networks, runs, probe))
+            faster = [fast or slow for fast, slow in zip(folded, networks, strict=True)]
+            backends["folded"] = partial(self._gradients, faster)
+        self.adopt(tuner.choose("gradient", networks, self._trials(backends), probe))
         self._run = backends[self.backend]
 
-    def _check(self, network: Network, probe: Array, classes: int) -> Array:
-        shape = probe.shape[1:]
-        with blamed(f"the surrogate failed on images of shape {shape}"), torch.enable_grad():
+    def _check(self, network: Network) -> Array:
+        probe = self.probe
+        with (
+            blamed(f"the surrogate failed on images of shape {probe.shape[1:]}"),
+            torch.enable_grad(),
+        ):
             output = unwrap(network(self._tensor(probe).requires_grad_().clone()))
         self.passes += len(probe)
         if not output.requires_grad:
             raise QuerybenchError("the surrogate has no gradients; it must be a PyTorch model")
-        if output.shape != (len(probe), classes):
+        if output.shape != (len(probe), self.classes):
             raise QuerybenchError(
-                f"the surrogate has {output.shape[-1]} classes, but the target has {classes}"
+                f"the surrogate has {output.shape[-1]} classes, but the target has {self.classes}"
             )
         return output.detach().cpu().numpy()
 
-    def _trial(self, networks: Sequence[Network], batch: Array) -> None:
-        self._gradients(networks, batch, [self._weights] * len(batch))
+    def _trials(self, backends: dict[str, Gradients]) -> dict[str, Callable[[Array], Array]]:
+        def trial(run: Gradients, batch: Array) -> Array:
+            return self._call(run, batch, [np.eye(1, self.classes)[0]] * len(batch))
+
+        return {name: partial(trial, run) for name, run in backends.items()}
 
     def _answer(self, batch: Array, details: list[Any]) -> Array:
-        return self._within_memory(
-            lambda rows: self._gradients(self._run, batch[rows], details[rows]), len(batch)
+        run = self._run
+        if len(batch) <= self._small and self.tuner.may_compile(self.rate):
+            self._small_batches += 1
+            run = self._tail if self._small_batches > BATCHES_BEFORE_COMPILING else run
+        return self._within_memory(lambda r: self._call(run, batch[r], details[r]), len(batch))
+
+    @cached_property
+    def _tail(self) -> Gradients:
+        """The fastest way to take the small batches of the last few images."""
+        backends = {"eager": self._run}
+        if all(self._is_pure(network, self.probe) for network in self.networks):
+            # Whatever stops a model from compiling, it still runs as it is.
+            with suppress(Exception):
+                both = backends | {"compiled": self._compile()}
+                reference, found = (trial(self.probe) for trial in self._trials(both).values())
+                if np.linalg.norm(found - reference) < 0.01 * np.linalg.norm(reference):
+                    backends = both
+        trials = self._trials(backends)
+        return backends[self.tuner.choose("tail", self.networks, trials, self.probe, 2).backend]
+
+    def _compile(self) -> Gradients:
+        if self.device.type == "cuda":
+            return replay.Replayed(self._run)
+        example = self._tensor(self.probe[:1])
+        folded = [Folded(n, example, torch.contiguous_format) for n in self.networks]  # type: ignore[arg-type]
+        self.passes += 2
+        goal = torch.eye(1, self.classes + 1)
+        return compiled.gradient_backend(
+            lambda *both: self._gradients(folded, *both), [example, goal]
         )
 
-    def _gradients(self, networks: Sequence[Network], batch: Array, details: list[Any]) -> Array:
+    def _call(self, run: Gradients, batch: Array, details: list[Any]) -> Array:
+        """A goal holds weights for the logits, and then the sharpness of a loss, or 0."""
+        goals = np.zeros((len(batch), self.classes + 1), np.float32)
+        for goal, detail in zip(goals, details, strict=True):
+            if isinstance(detail, Loss):
+                goal[detail.chosen], goal[-1] = -detail.sign, detail.sharpness
+            else:
+                goal[:-1] = detail
+        gradients = run(self._tensor(batch), self._tensor(goals))
+        self.passes += len(batch)
+        return gradients.nan_to_num(0.0, 0.0, 0.0).contiguous().cpu().numpy()
+
+    def _gradients(
+        self, networks: Sequence[Network], images: torch.Tensor, goals: torch.Tensor
+    ) -> torch.Tensor:
         with torch.enable_grad():
-            images = self._tensor(batch).requires_grad_()
+            images = images.detach().requires_grad_()
             outputs = [unwrap(network(images.clone())) for network in networks]
             members = [
                 output.clamp_min(1e-37).log() if probabilities else output
                 for output, probabilities in zip(outputs, self._probabilities, strict=True)
             ]
             logits = members[0] if self.members == 1 else torch.stack(members).mean(dim=0)
-        scores = logits.detach().cpu().numpy().astype(np.float64)
-        slopes = np.array(
-            [
-                detail.slope(row) if isinstance(detail, Loss) else detail
-                for detail, row in zip(details, scores, strict=True)
-            ]
-        )
-        (gradients,) = torch.autograd.grad(
-            logits, images, torch.from_numpy(slopes).to(logits), materialize_grads=True
-        )
-        self.passes += len(batch)
-        return gradients.nan_to_num(0.0, 0.0, 0.0).contiguous().cpu().numpy()
+        # `Loss.slope`, on the device, so that both passes are one graph.
+        weights, sharpness = goals[:, :-1], goals[:, -1:]
+        shares = (sharpness * logits.detach() - 1e30 * weights.abs()).softmax(dim=1)
+        slopes = weights - sharpness.sign() * weights.sum(dim=1, keepdim=True) * shares
+        return torch.autograd.grad(logits, images, slopes.to(logits), materialize_grads=True)[0]

@@ -1,10 +1,12 @@
 """The model under attack, as float64 logits whatever it returns."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from torch import nn
 
 from querybench.engine.batched import (
     SMALLEST_PROBABILITY,
@@ -12,7 +14,9 @@ from querybench.engine.batched import (
     agree,
     are_probabilities,
 )
+from querybench.engine.compiled import forward_backends
 from querybench.engine.noise import Noise
+from querybench.engine.replay import Replayed
 from querybench.engine.requests import Array
 from querybench.engine.runtime import Network
 from querybench.engine.tuning import Tuner
@@ -35,11 +39,10 @@ class Target(Batched):
         tuner: Tuner,
         defence: Defence | None = None,
     ) -> None:
-        super().__init__(tuner.device)
+        super().__init__(tuner)
         self.network, self.defence = network, defence
         self._own_noise = Noise(0)
         self._run = network
-        self.batch_size = tuner.batch_size or self.batch_size
         with blamed(f"the target failed on images of shape {probe.shape[1:]}"):
             first = self._bare(network, probe)
         self.label_only = _gives_labels(first, len(probe))
@@ -51,11 +54,32 @@ class Target(Batched):
         backends = {"plain": network}
         if folded := self._folded(network, probe[: self.batch_size], first[: self.batch_size]):
             backends["folded"] = folded
-        runs = {name: partial(self._trial, backend) for name, backend in backends.items()}
-        role = f"target behind {getattr(defence, '__name__', type(defence).__name__)}"
-        self.adopt(tuner.choose(role, [network], runs, probe))
-        self._run = backends[self.backend]
+        self._choose(backends, probe)
+        if tuner.may_compile(self.rate) and (faster := self._compiled(probe, first)):
+            self._choose({self.backend: self._run} | faster, probe)
         self.seconds = 0.0
+
+    def _choose(self, backends: dict[str, Network], probe: Array) -> None:
+        trials = {name: partial(self._trial, backend) for name, backend in backends.items()}
+        role = f"target behind {getattr(self.defence, '__name__', type(self.defence).__name__)}"
+        self.adopt(self.tuner.choose(role, [self.network], trials, probe))
+        self._run = backends[self.backend]
+
+    def _compiled(self, probe: Array, reference: Array) -> dict[str, Network]:
+        """The compiled forms that give the reference output on the probe."""
+        model = self.network
+        if not isinstance(model, nn.Module) or not self._is_pure(model, probe):
+            return {}
+        if self.random and not self.defence:
+            return {}
+        # Whatever stops a model from compiling, it still runs as it is.
+        with suppress(Exception):
+            if self.device.type == "cuda":
+                found: dict[str, Any] = {"cuda graphs": Replayed(self._run)}
+            else:
+                found = forward_backends(model, self._tensor(probe[:1]))
+            return {name: f for name, f in found.items() if agree(self._bare(f, probe), reference)}
+        return {}
 
     def _is_random(self, probe: Array) -> bool:
         if self.label_only:

@@ -94,4 +94,4 @@ def load_defence(spec: dict[str, Any] | None) -> Defence | None:
         weights = comdefend.own_keys([read_weights(path) for path in paths])
         defence = comdefend.ComDefend(**stored_args(paths[0]))
         load_weights(defence, weights, " and ".join(spec["weights"]))
-    return defence.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return defence.to(memory_format=torch.channels_last)

@@ -33,7 +33,8 @@ class Job:
         self.spec, self.attack = spec, find_attack(spec["attack"])
         self.threat = threat = Threat.model_validate(spec["threat"])
         self.sample, self.images = _stored(spec["sample"])
-        self.starts, self.start_images = _stored(spec["starts"]) if spec["starts"] else ({}, None)
+        none: tuple[dict[str, Any], ImageFile | None] = ({}, None)
+        self.starts, self.start_images = _stored(spec["starts"]) if spec["starts"] else none
         self.target = load_model(spec["target"]["model"])
         self.defence = load_defence(spec["target"]["defence"])
         self.surrogates = [load_model(model) for model in spec["surrogates"]]
@@ -55,7 +56,8 @@ class Job:
     def oracles(self) -> AbstractContextManager[Oracles]:
         surrogates = [self.target] if self.attack.gradients == "target" else self.surrogates
         probe = np.stack([self.images.read(place) for place in range(min(8, self.images.count))])
-        tuner = Tuner(default_device(), self.spec["batch_size"])
+        sizes = {key: self.spec[key] for key in ("batch_size", "images", "budget")}
+        tuner = Tuner(default_device(), **sizes)
         classes = self.sample["classes"]
         return open_oracles(self.target, surrogates, probe, classes, tuner, self.defence)
 

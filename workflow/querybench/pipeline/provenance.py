@@ -15,8 +15,8 @@ LIBRARIES = ("torch", "torchvision", "numpy", "pillow", "timm", "onnxruntime")
 
 def environment(device: torch.device) -> dict[str, Any]:
     versions = {"querybench": querybench.__version__, "python": platform.python_version()}
-    for name in LIBRARIES:
-        versions |= {name: each.version for each in metadata.distributions(name=name)}
+    found = ((name, each) for name in LIBRARIES for each in metadata.distributions(name=name))
+    versions |= {name: each.version for name, each in found}
     return {
         "versions": versions,
         "device": device_name(device),

@@ -1,4 +1,4 @@
-"""What the Snakefile asks of the library. `workflow` is Snakemake's, which is never imported here."""
+"""What the Snakefile asks of the library. `workflow` is Snakemake's object."""
 
 import os
 import shlex
@@ -21,7 +21,7 @@ from querybench.planning.plan import Plan
 NEXT_STEPS = """
 The same attacks on CIFAR-10, with a download of data and weights:
   snakemake --cores 8 --resources gpu=2 --config run=cifar10_small   # small models, for a laptop
-  snakemake --cores 8 --resources gpu=2 --config run=cifar10         # SWITCH's experiment, for GPUs"""
+  snakemake --cores 8 --resources gpu=2 --config run=cifar10         # SWITCH's models, for GPUs"""
 OUTPUTS = {"attack": "*/result.json", "train": "weights.safetensors"}
 
 

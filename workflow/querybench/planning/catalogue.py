@@ -43,7 +43,8 @@ class Catalogue:
     def _model(self, name: str) -> Piece:
         model = pick(self.config.models, "model", name)
         described = {"files", "checkpoint", "train", "paper_name", "note"}
-        spec = model.model_dump(exclude=described) | {"trained": bool(model.train)}
+        spec = model.model_dump(exclude=described)
+        spec["trained"] = bool(model.train)
         zoo = model.timm or model.torchvision or model.pytorchcv
         generic = not (zoo or model.module or model.onnx or model.exported)
         spec["module"] = GENERIC if generic else model.module

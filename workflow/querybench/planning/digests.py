@@ -66,7 +66,7 @@ def source_digest(source: str) -> str:
         path_digest(start)
         root = start.parent
     else:
-        roots = [PACKAGE.parent] if name.startswith("querybench.") else [Path.cwd(), *sys.path]
+        roots = [str(PACKAGE.parent)] if name.startswith("querybench.") else [".", *sys.path]
         found = [(Path(each), file) for each in roots if (file := _module_file(Path(each), name))]
         if not found:
             return digest(name)

@@ -79,6 +79,10 @@ def _plain(cell: Cell) -> bool:
     return not cell.info["defence"]
 
 
+def _untargeted_l2(cell: Cell) -> bool:
+    return cell.goal["norm"] == "l2" and not cell.goal["targeted"]
+
+
 CLAIMS: list[tuple[str, str, Measure, Callable[[list[Cell]], Iterator[Pair]]]] = [
     ("SWITCH", "SWITCH succeeds more often than NO SWITCH.",
      _success(), _versus("switch", "no_switch")),
@@ -87,7 +91,7 @@ CLAIMS: list[tuple[str, str, Measure, Callable[[list[Cell]], Iterator[Pair]]]] =
     ("SWITCH", "SWITCH_RGF needs fewer queries than RGF and P-RGF.",
      QUERIES, _versus("switch_rgf", "rgf", "prgf", where=_plain)),
     ("SWITCH", "Untargeted under l2, SWITCH needs fewer queries than each baseline.",
-     QUERIES, _versus("switch", *BASELINES, where=lambda c: c.goal["norm"] == "l2" and not c.goal["targeted"])),
+     QUERIES, _versus("switch", *BASELINES, where=_untargeted_l2)),
     ("SWITCH", "Targeted, SWITCH succeeds most often within 1,000 queries.",
      _success(1000), _versus("switch", *BASELINES, where=lambda c: c.goal["targeted"])),
     ("SWITCH", "Behind a defence, SWITCH succeeds more often than SWITCH_RGF.",

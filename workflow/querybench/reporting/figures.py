@@ -103,7 +103,7 @@ def _bars(axes: Axes, plot: Plot) -> None:
         some = line.y > 0
         x, y = line.x[some] + 0.05 * bin_width + (number + 0.5) * width, line.y[some]
         axes.bar(x, y, width, color=line.look.colour, linewidth=0)
-        axes.plot(x, y, **_style(line) | {"linestyle": "", "markersize": 3})
+        axes.plot(x, y, line.look.marker, color=line.look.colour, markersize=3)
     axes.set(xlim=(0, plot.budget), xlabel="Queries to the first success; failures are left out")
     axes.set_xticks(np.linspace(0, plot.budget, BINS + 1))
     axes.tick_params(axis="x", labelsize=7.5)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -198,7 +199,7 @@ def _target_pairs(cells: Sequence[Cell]) -> Table | None:
 def _classes(cells: Sequence[Cell]) -> Table:
     by_class = [pd.Series(cell.won).groupby(cell.rows["label"]).mean().to_dict() for cell in cells]
     widest = max(cells, key=lambda cell: cell.info["images"])
-    counts = widest.rows.groupby("label")["image"].nunique().to_dict()
+    counts: dict[Any, int] = widest.rows.groupby("label")["image"].nunique().to_dict()
     rows = [
         (
             [str(label), widest.class_name(label)],

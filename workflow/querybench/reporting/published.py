@@ -112,7 +112,7 @@ def _cosines(results: Results, cells: Sequence[Cell]) -> Table | None:
     }
     note = (
         "Queries are over successes. Cosines are between the attack's direction and the target's "
-        "true gradient: absolute and at the last iteration, as in the paper, or signed and over all."
+        "true gradient: absolute and at the last iteration, as in the paper, or signed, over all."
     )
     notes = [
         note,

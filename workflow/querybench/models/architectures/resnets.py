@@ -31,8 +31,9 @@ def _basic(inputs: int, outputs: int, stride: int, padded: bool) -> nn.Module:
 
 def _preactivated(inputs: int, outputs: int, stride: int) -> nn.Module:
     return Residual(
-        {"downsample": nn.Sequential(conv(inputs, outputs, 1, stride))} if stride > 1 else {}, False,
-        bn1=nn.BatchNorm2d(inputs), relu1=relu(), conv1=conv(inputs, outputs, 3, stride),
+        {"downsample": nn.Sequential(conv(inputs, outputs, 1, stride))} if stride > 1 else {},
+        False, bn1=nn.BatchNorm2d(inputs), relu1=relu(),
+        conv1=conv(inputs, outputs, 3, stride),
         bn2=nn.BatchNorm2d(outputs), relu2=relu(), conv2=conv(outputs, outputs, 3),
     )  # fmt: skip
 

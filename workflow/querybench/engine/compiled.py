@@ -1,0 +1,136 @@
+"""Models and their gradients as ONNX graphs, which on a CPU have no per-layer overhead."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+Function = Callable[..., Tensor]
+
+
+def forward_backends(model: nn.Module, example: Tensor) -> dict[str, Function]:
+    """Threads share each layer or, if there are several, may each take a part of the batch."""
+    graph, threads = _export(model, [example], any_batch=True), torch.get_num_threads()
+    backends = {"onnx": _runner(graph, threads)}
+    if threads > 1:
+        backends["onnx in parts"] = _runner(graph, 1, threads)
+    return backends
+
+
+def gradient_backend(gradients: Function, examples: Sequence[Tensor]) -> Function:
+    """Trace forward and backward pass for one image. A batch is taken image by image."""
+    from torch._decomp import get_decompositions
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    aten = torch.ops.aten
+    # ONNX has no backward operators, so each is spelt out in forward ones.
+    rules: dict[Any, Any] = get_decompositions(
+        [aten.native_batch_norm, aten.native_batch_norm_backward, aten._softmax]
+    ) | {
+        aten._to_copy.default: lambda tensor, dtype=None, **_: tensor.to(dtype or tensor.dtype),
+        aten.convolution_backward.default: _convolution_backward,
+        aten.threshold_backward.default: lambda slope, output, _: slope * output.sign(),
+        aten.max_pool2d_with_indices_backward.default: _max_pool_backward,
+        aten.avg_pool2d_backward.default: _average_pool_backward,
+        aten.slice_backward.default: _slice_backward,
+    }
+    traced = make_fx(gradients, rules)(*examples)
+    traced.graph.eliminate_dead_code()
+    traced.recompile()
+    graph = _export(traced, examples, any_batch=False)
+    return _runner(graph, 1, torch.get_num_threads(), one_by_one=True)
+
+
+def _export(model: nn.Module, examples: Sequence[Tensor], any_batch: bool) -> bytes:
+    file, names = io.BytesIO(), [f"input{number}" for number in range(len(examples))]
+    axes = {name: {0: "batch"} for name in names if any_batch}
+    with warnings.catch_warnings(), _silenced():
+        warnings.simplefilter("ignore")
+        # It means that the graph depends on the example's values.
+        warnings.simplefilter("error", torch.jit.TracerWarning)
+        # The newer exporter takes ten times as long.
+        torch.onnx.export(
+            model, tuple(examples), file, input_names=names, dynamic_axes=axes, dynamo=False
+        )
+    return file.getvalue()
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """A failed export prints the whole graph, from C++."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def _runner(graph: bytes, threads: int, parts: int = 1, one_by_one: bool = False) -> Function:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    # Idle threads would spin on the cores that the surrogate needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    names, pool = [each.name for each in session.get_inputs()], ThreadPoolExecutor(parts)
+
+    def run_part(arrays: list[Any], first: int, last: int) -> list[Any]:
+        size = 1 if one_by_one else last - first
+        feeds = ([array[row : row + size] for array in arrays] for row in range(first, last, size))
+        return [session.run(None, dict(zip(names, feed, strict=True)))[0] for feed in feeds]
+
+    def run(*tensors: Tensor) -> Tensor:
+        arrays, rows = [tensor.numpy() for tensor in tensors], len(tensors[0])
+        count = min(parts, rows)
+        ends = [rows * part // count for part in range(count + 1)]
+        others = [pool.submit(run_part, arrays, *ends[n : n + 2]) for n in range(1, count)]
+        found = run_part(arrays, *ends[:2]) + [each for job in others for each in job.result()]
+        return torch.from_numpy(np.concatenate(found))
+
+    return run
+
+
+def _convolution_backward(
+    slope: Tensor, images: Tensor, weight: Tensor, _: Any, *geometry: Any
+) -> tuple[Tensor, None, None]:
+    stride, padding, dilation, _, _, groups, _ = geometry
+    kernel = weight.shape[2:]
+    if {*stride, *dilation, groups} == {1}:
+        margins = [size - 1 - pad for size, pad in zip(kernel, padding, strict=True)]
+        return torch.conv2d(slope, weight.flip(2, 3).transpose(0, 1), None, 1, margins), None, None
+    sides = zip(images.shape[2:], padding, dilation, kernel, stride, strict=True)
+    extra = [(side + 2 * pad - gap * (size - 1) - 1) % step for side, pad, gap, size, step in sides]
+    found = torch.conv_transpose2d(slope, weight, None, stride, padding, extra, groups, dilation)
+    return found, None, None
+
+
+def _max_pool_backward(slope: Tensor, images: Tensor, *rest: Any) -> Tensor:
+    flat = torch.zeros_like(images).flatten(2).scatter_add(2, rest[-1].flatten(2), slope.flatten(2))
+    return flat.reshape(images.shape)
+
+
+def _average_pool_backward(slope: Tensor, images: Tensor, kernel: list[int], *_: Any) -> Tensor:
+    """Right only for windows that tile the image; any other fails the check against PyTorch."""
+    spread = nn.functional.interpolate(slope, images.shape[2:])
+    return spread / (kernel[0] * kernel[-1])
+
+
+def _slice_backward(slope: Tensor, shape: list[int], axis: int, *bounds: int) -> Tensor:
+    places = range(shape[axis])[slice(*bounds)]
+    spread = nn.functional.pad(slope.movedim(axis, -1)[..., None], (0, places.step - 1)).flatten(-2)
+    margins = (places.start, shape[axis] - places.start - spread.shape[-1])
+    return nn.functional.pad(spread, margins).movedim(-1, axis)
