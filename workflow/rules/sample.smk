@@ -81,8 +81,12 @@ rule preflight:
     log:
         "results/logs/preflight.log",
     localrule: True
+    conda:
+        "../../envs/querybench.yaml"
     resources:
         mem_mb=1000,
         runtime=10,
-    run:
-        session.preflight(output.passed, log[0])
+    params:
+        script=session.script("preflight"),
+    shell:
+        "{params.script} {output.plan:q} {output.passed:q} 2>&1 | tee {log:q}"

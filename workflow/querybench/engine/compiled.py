@@ -28,15 +28,15 @@ def forward_backends(model: nn.Module, example: Tensor) -> dict[str, Function]:
 
 def gradient_backend(gradients: Function, examples: Sequence[Tensor]) -> Function:
     """Trace forward and backward pass for one image. A batch is taken image by image."""
-    from torch._decomp import get_decompositions
     from torch.fx.experimental.proxy_tensor import make_fx
 
     aten = torch.ops.aten
     # ONNX has no backward operators, so each is spelt out in forward ones.
-    rules: dict[Any, Any] = get_decompositions(
-        [aten.native_batch_norm, aten.native_batch_norm_backward, aten._softmax]
-    ) | {
-        aten._to_copy.default: lambda tensor, dtype=None, **_: tensor.to(dtype or tensor.dtype),
+    rules: dict[Any, Any] = {
+        aten._softmax.default: _softmax,
+        aten._unsafe_view.default: lambda tensor, shape: tensor.view(shape),
+        aten.native_batch_norm.default: _batch_norm,
+        aten.native_batch_norm_backward.default: _batch_norm_backward,
         aten.convolution_backward.default: _convolution_backward,
         aten.threshold_backward.default: lambda slope, output, _: slope * output.sign(),
         aten.max_pool2d_with_indices_backward.default: _max_pool_backward,
@@ -118,6 +118,22 @@ def _convolution_backward(
     return found, None, None
 
 
+def _softmax(scores: Tensor, axis: int, _: bool) -> Tensor:
+    shares = (scores - scores.amax(axis, keepdim=True)).exp()
+    return shares / shares.sum(axis, keepdim=True)
+
+
+def _batch_norm(images: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    mean, variance, _, _, epsilon = rest
+    scale = weight / (variance + epsilon).sqrt()
+    return images * scale.view(-1, 1, 1) + (bias - mean * scale).view(-1, 1, 1), mean, variance
+
+
+def _batch_norm_backward(slope: Tensor, _: Tensor, weight: Tensor, *rest: Any) -> tuple[Any, ...]:
+    _, variance, _, _, _, epsilon, _ = rest
+    return slope * (weight / (variance + epsilon).sqrt()).view(-1, 1, 1), None, None
+
+
 def _max_pool_backward(slope: Tensor, images: Tensor, *rest: Any) -> Tensor:
     flat = torch.zeros_like(images).flatten(2).scatter_add(2, rest[-1].flatten(2), slope.flatten(2))
     return flat.reshape(images.shape)
@@ -125,8 +141,8 @@ def _max_pool_backward(slope: Tensor, images: Tensor, *rest: Any) -> Tensor:
 
 def _average_pool_backward(slope: Tensor, images: Tensor, kernel: list[int], *_: Any) -> Tensor:
     """Right only for windows that tile the image; any other fails the check against PyTorch."""
-    spread = nn.functional.interpolate(slope, images.shape[2:])
-    return spread / (kernel[0] * kernel[-1])
+    spread = slope[:, :, :, None, :, None].expand(-1, -1, -1, kernel[0], -1, kernel[-1])
+    return spread.reshape(images.shape) / (kernel[0] * kernel[-1])
 
 
 def _slice_backward(slope: Tensor, shape: list[int], axis: int, *bounds: int) -> Tensor:

@@ -10,10 +10,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from querybench.errors import QuerybenchError, exit_with_message
+from querybench.errors import exit_with_message
 from querybench.files import cache_folder, write_json
 from querybench.locations import PACKAGE, RESULTS, WORKFLOW
-from querybench.pipeline.preflight import check_plan
+from querybench.pipeline.preflight import PENDING, forget_plans
 from querybench.planning import compute
 from querybench.planning.digests import digest
 from querybench.planning.plan import Plan
@@ -97,28 +97,12 @@ class Session:
         limit = self.workflow.global_resources.get("gpu").value
         return visible if limit is None else min(visible, limit)
 
-    def preflight(self, passed: str, log: str) -> None:
-        try:
-            check_plan(self.plan.document)
-        except QuerybenchError as error:
-            Path(log).write_text(f"Error: {error}\n", encoding="utf-8")
-            with exit_with_message():
-                raise
-        Path(log).write_text("All models and data sets passed.\n", encoding="utf-8")
-        self._forget_plans()
-        write_json(Path(self.plan_file), self.plan.document)
-        Path(passed).touch()
-
-    def _forget_plans(self) -> None:
-        """The CSVs hold one plan, so going back to an earlier one must make them again."""
-        for path in (RESULTS / "plans").glob("*.json"):
-            path.unlink()
-
     def on_start(self) -> None:
         try:
             self._lock.acquire(blocking=False)
         except Timeout:
             sys.exit(f"Error: another run is at work in {RESULTS.resolve()}")
+        write_json(PENDING, self.plan.document)
         dag = self.workflow.dag
         for job in dag.needrun_jobs():
             if dag.reason(job).forced and job.name in ("attack", "train"):
@@ -142,7 +126,7 @@ class Session:
         from querybench.reporting.page import write_report
 
         with exit_with_message():
-            self._forget_plans()
+            forget_plans()
             write_json(RESULTS / "plan.json", self.plan.document)
             write_tables(RESULTS)
             write_report(RESULTS)

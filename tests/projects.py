@@ -1,0 +1,160 @@
+"""A small user's project in a folder, and Snakemake run on it."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+import yaml
+
+import toys
+from querybench.locations import WORKFLOW
+
+NETS = """\
+import torch
+
+
+class Linear(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(4, 3, 6, 6, dtype=torch.float64))
+
+    def forward(self, images):
+        rows = [((image.double() - 0.5) * self.weight).flatten(1).sum(dim=1) for image in images]
+        return torch.stack(rows).float()
+"""
+# Its pace, and whether it breaks, come from the environment, which is no part of a job's key.
+PACED = """\
+import os
+import time
+
+from querybench.authoring import Query, attack
+
+
+def walk(task):
+    if os.environ.get("BREAK"):
+        raise RuntimeError("broken on purpose")
+    with open("opened.txt", "a") as file:
+        print(os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES"), time.time(), file=file)
+    while True:
+        time.sleep(float(os.environ.get("PACE", 0)))
+        yield Query(task.ball.project(task.image + task.noise.normal(*task.image.shape)))
+
+
+@attack()
+def paced(task):
+    yield from walk(task)
+
+
+@attack(label_only=True)
+def paced_label(task):
+    yield from walk(task)
+"""
+EXPERIMENT = {
+    "dataset": "photos",
+    "images": 12,
+    "targets": ["mine"],
+    "surrogate": "local",
+    "attacks": ["switch", "square"],
+    "threats": [{"norm": "l2", "epsilon": 1.0}],
+    "budget": 60,
+}
+
+
+class Project:
+    def __init__(self, folder, workflow=WORKFLOW):
+        self.folder, self.workflow = Path(folder), workflow
+        self.results = self.folder / "results"
+
+    def create(self, **experiment):
+        self.folder.mkdir(exist_ok=True)
+        images, labels = toys.data(toys.Linear(), 60)
+        labels[::10] = (labels[::10] + 1) % 4
+        np.savez(self.folder / "photos.npz", x=images, y=labels)
+        (self.folder / "nets.py").write_text(NETS)
+        (self.folder / "paced.py").write_text(PACED)
+        for name, blur in (("mine", 0), ("other", 0.1), ("local", 1)):
+            torch.save(toys.Linear(blur=blur).state_dict(), self.folder / f"{name}.pth")
+        return self.configure(**experiment)
+
+    def configure(self, name="mine", config=None, **experiment):
+        models = {
+            each: {"module": "nets.py:Linear", "checkpoint": f"{each}.pth"}
+            for each in ("mine", "other", "local")
+        }
+        self.config = {
+            "datasets": {"photos": {"path": "photos.npz"}},
+            "models": models,
+            "experiments": {name: EXPERIMENT | experiment},
+        } | (config or {})
+        (self.folder / "mine.yaml").write_text(yaml.safe_dump(self.config))
+        return self
+
+    def own_workflow(self):
+        """Work from a copy of the workflow, whose source a test may edit."""
+        self.workflow = self.folder / "checkout"
+        if not self.workflow.exists():
+            for name in ("envs", "profiles", "report", "scripts", "workflow"):
+                shutil.copytree(WORKFLOW / name, self.workflow / name)
+            for name in ("Snakefile", "config.yaml"):
+                shutil.copy(WORKFLOW / name, self.workflow)
+        return self
+
+    def start(self, *arguments, cores=2, **environment):
+        command = [sys.executable, "-m", "snakemake", "-s", self.workflow / "Snakefile"]
+        command += ["--configfile", "mine.yaml", "--cores", str(cores), *arguments]
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(
+            command, cwd=self.folder, env=environment, start_new_session=True, **pipes
+        )
+
+    def run(self, *arguments, fails=False, **options):
+        process = self.start(*arguments, **options)
+        output = finish(process)
+        assert bool(process.returncode) == fails, output
+        return output
+
+    def planned(self):
+        """The jobs of a dry run, by rule, without those that every change reruns."""
+        rules = re.findall(r"^(?:local)?rule (\w+):", self.run("--dry-run"), re.MULTILINE)
+        return dict(Counter(rule for rule in rules if rule not in ("all", "preflight")))
+
+    def command(self, *arguments):
+        command = [sys.executable, "-c", "from querybench.cli import main; main()", *arguments]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+
+    def table(self, name="images"):
+        return pd.read_csv(self.results / f"{name}.csv")
+
+    def stored_rows(self):
+        return sum(
+            path.read_bytes().count(b"\n") for path in self.results.glob("jobs/*/*/rows.jsonl")
+        )
+
+
+def finish(process):
+    try:
+        return process.communicate(timeout=180)[0]
+    finally:
+        if process.poll() is None:
+            kill(process)
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.02)
+
+
+def kill(process):
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()

@@ -1,0 +1,145 @@
+"""Faster forms of a model give its answers, and stand in only where nothing could notice."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from querybench.engine import compiled, scheduler, surrogate, tuning
+from querybench.engine.folding import Folded
+from querybench.engine.losses import CrossEntropy, Margin
+from querybench.engine.oracles import open_oracles
+from querybench.engine.purity import is_pure
+from querybench.models.architectures import densenet, resnets, small
+from toys import EVERY_FORM, SHAPE, Linear, Watched, convolutional, data, run
+
+CPU = torch.device("cpu")
+NETWORKS = {
+    "padded shortcuts": lambda: resnets.resnet(8, padded=True),
+    "batch norm first": lambda: densenet.densenet_bc(10, 4),
+    "max pooling": small.convnet4,
+}
+
+
+def settled(build):
+    torch.manual_seed(0)
+    model = build()
+    model(torch.rand(8, 3, 32, 32))
+    return model.eval(), torch.rand(5, 3, 32, 32)
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_every_backend_gives_the_plain_scores(network):
+    model, images = settled(NETWORKS[network])
+    backends = compiled.forward_backends(model, images[:1]) | {"folded": Folded(model, images[:1])}
+    backends["parts"] = compiled._runner(compiled._export(model, [images[:1]], True), 1, parts=2)
+    with torch.no_grad():
+        for backend in backends.values():
+            assert torch.allclose(backend(images), model(images), atol=1e-5)
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_folded_and_compiled_gradients_are_autograd_s(network):
+    model, images = settled(NETWORKS[network])
+    weights = np.linspace(-1, 1, 10)
+    details = [Margin(0, 10, False), CrossEntropy(1, 10, True), weights]
+    logits = model(leaf := images[:3].clone().requires_grad_())
+    scores = logits.detach().numpy()
+    slopes = np.array([details[0].slope(scores[0]), details[1].slope(scores[1]), weights])
+    (expected,) = torch.autograd.grad(logits, leaf, torch.from_numpy(slopes).float())
+    with open_oracles(model, [model], images.numpy(), 10, tuning.Tuner(CPU, 4)) as oracles:
+        guide = oracles.surrogate(None)
+        for form in (guide._run, guide._compile()):
+            found = guide._call(form, images[:3].numpy(), details)
+            assert np.linalg.norm(found - expected.numpy()) < 0.01 * expected.norm()
+
+
+def test_a_convolution_that_is_read_twice_is_not_folded():
+    class Twice(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.norm = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)
+
+        def forward(self, images):
+            raw = self.conv(images)
+            return (self.norm(raw) + raw).mean(dim=(2, 3))
+
+    model, images = settled(Twice)
+    assert torch.allclose(Folded(model, images[:1])(images), model(images), atol=1e-6)
+
+
+def around(action):
+    class Wrapper(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner, self.count = convolutional(), 0
+            self.register_buffer("total", torch.zeros(()))
+
+        def forward(self, images):
+            action(self, images)
+            return self.inner(images)
+
+    return Wrapper().eval()
+
+
+def test_only_a_model_that_leaves_no_mark_is_pure():
+    calls, number = [], 0
+
+    def attribute(model, images):
+        model.count += images.shape[0]
+
+    def closure(model, images):
+        nonlocal number
+        number += 1
+
+    hooked, example = convolutional(), torch.rand(1, *SHAPE)
+    hooked[0].register_forward_hook(lambda *_: calls.append(1))
+    marks = [attribute, closure, lambda _, x: calls.append(1), lambda m, _: m.total.add_(1)]
+    assert not any(is_pure(model, example) for model in [hooked, *map(around, marks)])
+    assert is_pure(around(lambda _, images: images.size(0) + len(images)), example)
+
+
+@pytest.fixture
+def eager_to_compile(monkeypatch):
+    monkeypatch.setattr(tuning, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(surrogate, "BATCHES_BEFORE_COMPILING", 0)
+
+
+def test_a_long_run_still_shows_a_counting_model_every_query(eager_to_compile):
+    target = Watched(convolutional())
+    images, labels = data(target.model)
+    result = run("square", target, images, labels, batch_size=None)
+    assert len(target.seen) == result.table["queries"].sum() + result.check_passes
+
+
+@pytest.mark.parametrize("odd", [lambda _, x: bool(x.max() > 2), lambda _, x: x.mul_(x.i0() > 0)])
+def test_a_model_that_cannot_compile_runs_as_it_is(eager_to_compile, odd, capfd):
+    model = around(odd)
+    images, labels = data(model)
+    expected = run("switch", model, images, labels, surrogate=model).table
+    found = run("switch", model, images, labels, surrogate=model, batch_size=None).table
+    assert found["queries"].tolist() == expected["queries"].tolist()
+    assert capfd.readouterr().out == ""
+
+
+def test_the_choice_is_measured_once():
+    calls, networks = [], [nn.Linear(17, 3)]
+    trials = {"only": calls.append}
+    first = tuning.Tuner(CPU).choose("test", networks, trials, np.zeros((1, 17)))
+    measured = len(calls)
+    assert tuning.Tuner(CPU).choose("test", networks, trials, np.zeros((1, 17))) == first
+    assert len(calls) == measured > 0
+
+
+@pytest.mark.parametrize(("name", "norm"), EVERY_FORM)
+def test_overlapping_attacks_with_the_device_changes_no_row(name, norm, monkeypatch):
+    model = Linear()
+    images, labels = data(model, 8)
+    expected = run(name, model, images, labels, norm, budget=70)
+    monkeypatch.setattr(scheduler, "WORTH_OVERLAP", 2)
+    overlapping = scheduler.Scheduler.__init__
+    monkeypatch.setattr(scheduler.Scheduler, "__init__", lambda *args: overlapping(*args[:3], True))
+    found = run(name, model, images, labels, norm, budget=70)
+    pd.testing.assert_frame_equal(found.table, expected.table)
+    assert found.check_passes == expected.check_passes

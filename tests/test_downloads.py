@@ -1,0 +1,214 @@
+"""Downloads from a server on loopback, with small archives in the publishers' formats."""
+
+import gzip
+import hashlib
+import io
+import json
+import struct
+import tarfile
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+import scipy.io
+import torch
+from PIL import Image
+
+import toys
+from projects import Project
+from querybench import QuerybenchError, downloads
+from querybench.config.schema import Download
+from querybench.datasets.images import Geometry
+from querybench.datasets.splits import open_split
+from querybench.models.loading import load_model
+from querybench.planning.plan import Plan
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (3, 3, 32, 32), dtype=np.uint8)
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch):
+    """Offer a file. Each of `faults` spoils one request for it."""
+    monkeypatch.setenv("QUERYBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(downloads, "PAUSES", (0, 0, None))
+    files = {}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            content, faults = files[self.path]
+            fault = faults.pop(0) if faults else None
+            content = b"<html>Quota exceeded</html>" if fault == "page" else content
+            self.send_response(503 if fault == "down" else 200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content[: len(content) // 2] if fault == "cut" else content)
+
+        def log_message(self, *_):
+            pass
+
+    def offer(name, content, *faults):
+        files[f"/{name}"] = (content, list(faults))
+        url = f"http://127.0.0.1:{server.server_port}/{name}"
+        return {"url": url, "checksum": f"sha256:{hashlib.sha256(content).hexdigest()}"}
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield offer
+        server.shutdown()
+
+
+def tarred(files):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as tar:
+        for name, content in files.items():
+            (member := tarfile.TarInfo(name)).size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def written(write):
+    write(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def picture(number):
+    return written(
+        lambda file: Image.fromarray(PIXELS[number].transpose(1, 2, 0)).save(file, "PNG")
+    )
+
+
+def published():
+    """Each format's files, holding PIXELS with the labels 1, 0, 1."""
+    rows = [
+        bytes([label]) + image.tobytes() for label, image in zip((1, 0, 1), PIXELS, strict=True)
+    ]
+    ids = ["n01443537", "n01440764", "n01443537"]
+    synsets = np.array([(1, ids[0]), (2, ids[1])], [("ILSVRC2012_ID", "O"), ("WNID", "O")])
+    tiny = {f"val/images/val_{n}.JPEG": picture(n) for n in range(3)}
+    tiny["val/val_annotations.txt"] = "".join(
+        f"val_{n}.JPEG\t{i}\t0\t0\t9\t9\n" for n, i in enumerate(ids)
+    )
+    tiny |= {"wnids.txt": "\n".join(ids[:2]), f"train/{ids[1]}/images/{ids[1]}_0.JPEG": picture(0)}
+    ten = {
+        "test_batch.bin": b"".join(rows),
+        "data_batch_1.bin": rows[1],
+        "batches.meta.txt": b"a\nb\n",
+    }
+    hundred = {
+        "test.bin": b"\7" + b"\7".join(rows),
+        "train.bin": b"\7" + rows[1],
+        "fine_label_names.txt": b"a\nb\n",
+    }
+    kit = {"data/meta.mat": written(lambda file: scipy.io.savemat(file, {"synsets": synsets}))}
+    kit["data/ILSVRC2012_validation_ground_truth.txt"] = b"1\n2\n1\n"
+    digits = struct.pack(">4i", 2051, 3, 28, 28) + PIXELS[:, 0, :28, :28].tobytes()
+    return {
+        "cifar10": (
+            "cifar",
+            {"ten.tar.gz": tarred({f"cifar-10-batches-bin/{k}": v for k, v in ten.items()})},
+        ),
+        "cifar100": (
+            "cifar",
+            {"hundred.tar.gz": tarred({f"cifar-100-binary/{k}": v for k, v in hundred.items()})},
+        ),
+        "tiny_imagenet": (
+            "tiny_imagenet",
+            {"tiny.zip": zipped({f"tiny-imagenet-200/{k}": v for k, v in tiny.items()})},
+        ),
+        "imagenet": (
+            "imagenet",
+            {
+                "val.tar": tarred(
+                    {f"ILSVRC2012_val_{n + 1:08}.JPEG": picture(n) for n in range(3)}
+                ),
+                "kit.tar.gz": tarred(kit),
+            },
+        ),
+        "mnist": (
+            "mnist",
+            {
+                "t10k-images-idx3-ubyte.gz": gzip.compress(digits),
+                "t10k-labels-idx1-ubyte.gz": gzip.compress(
+                    struct.pack(">2i", 2049, 3) + bytes([1, 0, 1])
+                ),
+            },
+        ),
+    }
+
+
+def test_the_download_rule_fetches_every_data_set_and_a_checkpoint(serve, here):
+    datasets = {
+        name: {"format": kind, "files": [serve(*file) for file in files.items()]}
+        for name, (kind, files) in published().items()
+    }
+    weights = written(lambda file: torch.save(toys.Linear().state_dict(), file))
+    checkpoint = serve("mine.pth.zip", zipped({"mine.pth": weights}))
+    checkpoint |= {"checksum": f"sha1:{hashlib.sha1(weights).hexdigest()}", "checksum_of": "member"}
+    common = {"targets": ["mine"], "attacks": ["square"], "threats": [{"norm": "l2", "epsilon": 1}]}
+    config = {
+        "datasets": datasets,
+        "models": {"mine": {"module": "nets.py:Linear", "checkpoint": checkpoint}},
+        "experiments": {f"on_{name}": common | {"dataset": name} for name in datasets},
+    }
+    Project(here).create(config=config).run("--until", "download")
+    steps = Plan(json.loads(json.dumps(config))).steps.by_name["sample"].values()
+    assert len(steps) == 5
+    for step in steps:
+        split = open_split(step.spec["dataset"], "test")
+        images = np.rint(255 * split.images(range(3), Geometry()))
+        assert split.dataset.labels.tolist() == [1, 0, 1]
+        assert np.array_equal(images, PIXELS[:, :1, :28, :28] if split.name == "mnist" else PIXELS)
+        if split.name.startswith(("cifar", "tiny")):
+            assert open_split(step.spec["dataset"], "train").dataset.labels.tolist() == [0]
+    assert torch.equal(
+        load_model(step.spec["target"]["model"]).network.weight, toys.Linear().weight
+    )
+
+
+def test_passing_faults_are_retried_and_then_the_cache_is_used(serve):
+    download = Download(
+        **serve("a.bin", b"content" * 99, "cut", "down", None, "down", "down", "down")
+    )
+    assert downloads.fetch(download).read_bytes() == b"content" * 99
+    assert downloads.fetch(download).exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "fault", "message"),
+    [
+        (b"weights" * 99, "cut", "IncompleteRead"),
+        (b"weights" * 99, "page", "checksum is .* web page"),
+        (b"weights" * 99, "down", "503"),
+        (tarred({"../escaped": b"x"}), None, "escapes"),
+        (zipped({"/escaped": b"x"}), None, "escapes"),
+    ],
+    ids=["cut off", "error page", "down", "tar", "zip"],
+)
+def test_a_bad_download_names_the_way_out_and_leaves_nothing(
+    serve, tmp_path, content, fault, message
+):
+    download = Download(**serve("a.bin", content, *[fault] * 3))
+    with pytest.raises(QuerybenchError, match=f"{download.url}: .*{message}.*put it at .*a.bin"):
+        downloads.fetch(download)
+    assert not list((tmp_path / "cache" / "downloads").iterdir()) and not list(
+        tmp_path.rglob("escaped")
+    )
+
+
+def test_a_file_placed_by_hand_is_used_if_it_is_the_right_one(serve, tmp_path):
+    download = Download(**serve("a.bin", b"right", *["down"] * 9))
+    (by_hand := tmp_path / "cache" / "downloads" / "a.bin").parent.mkdir(parents=True)
+    by_hand.write_bytes(b"wrong")
+    with pytest.raises(QuerybenchError, match="The file there now will not do"):
+        downloads.fetch(download)
+    by_hand.write_bytes(b"right")
+    assert downloads.fetch(download) == by_hand

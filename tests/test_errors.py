@@ -1,0 +1,55 @@
+"""Bad input to `run_attack` gets a message that names the cause."""
+
+import numpy as np
+import pytest
+import torch
+
+from querybench import QuerybenchError
+from querybench.authoring import Gradient, Query, attack
+from toys import Linear, convolutional, data, run
+
+MODEL = Linear()
+IMAGES, LABELS = data(MODEL)
+
+
+@attack()
+def wrong_shape(task):
+    yield Query(task.image[0])
+
+
+@attack()
+def undeclared(task):
+    yield Gradient(task.image)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"name": "swich"}, "Did you mean 'switch'"),
+        ({"name": "parsimonious"}, "no l2 form"),
+        ({"name": wrong_shape}, "'wrong_shape' sent"),
+        ({"name": undeclared}, "declare"),
+        ({"norm": "l1"}, "unknown norm"),
+        ({"epsilon": 0}, "epsilon"),
+        ({"norm": "linf", "epsilon": 8}, "write 8/255"),
+        ({"budget": 0}, "budget"),
+        ({"settings": {"stepp": 1}}, "Did you mean 'step'"),
+        ({"surrogate": None}, "needs a surrogate"),
+        ({"surrogate": Linear(classes=7)}, "7 classes, but the target has 4"),
+        ({"surrogate": lambda x: MODEL(x).detach()}, "no gradients"),
+        ({"images": IMAGES * 255}, "Divide them by 255"),
+        ({"images": IMAGES * np.nan}, "not finite"),
+        ({"images": IMAGES.transpose(0, 2, 3, 1)}, "N x C x H x W"),
+        ({"labels": LABELS[:2]}, "there are 6 images"),
+        ({"labels": LABELS + 9}, "has 4 outputs"),
+        ({"target_classes": 1}, "needs targeted=True"),
+        ({"targeted": True, "target_classes": LABELS}, "own label"),
+        ({"target": lambda x: MODEL(x) * torch.nan}, "NaN"),
+        ({"target": lambda x: (MODEL(x), x)}, "scores alone"),
+        ({"target": Linear((3, 5, 5))}, r"failed on images of shape \(3, 6, 6\)"),
+        ({"target": convolutional().half()}, "16-bit"),
+    ],
+)
+def test_the_message_names_the_cause(changes, message):
+    with pytest.raises(QuerybenchError, match=message):
+        run(**{"name": "switch", "target": MODEL, "images": IMAGES, "labels": LABELS} | changes)
