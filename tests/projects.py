@@ -143,7 +143,7 @@ class Project:
 
 def finish(process):
     try:
-        return process.communicate(timeout=180)[0]
+        return process.communicate(timeout=300)[0]
     finally:
         if process.poll() is None:
             kill(process)

@@ -68,9 +68,8 @@ def test_four_pipeline_jobs_never_share_a_device_even_without_a_limit(tmp_path):
 
 
 @given(st.integers(1, 64), st.integers(1, 64), st.integers(0, 4), st.integers(1, 99))
-def test_threads_never_exceed_the_cores_or_the_machine(cores, cpus, gpus, jobs):
+def test_threads_fill_but_never_exceed_the_cores_or_the_machine(cores, cpus, gpus, jobs):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compute, "usable_cpus", lambda: cpus)
-        claimed = compute.claimed_cores(cores, gpus, jobs)
-        at_once = min(jobs, cores // claimed, gpus or jobs)
-        assert 1 <= at_once * compute.real_threads(claimed, cores) <= min(cores, cpus)
+        threads, usable = compute.threads_each(cores, gpus, jobs), min(cores, cpus)
+        assert usable / 2 < min(jobs, usable // threads, gpus or jobs) * threads <= usable

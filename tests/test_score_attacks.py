@@ -75,7 +75,7 @@ def test_prgf_leans_its_probes_towards_a_fair_prior():
     )
     probes = play(by_hand("prgf", IMAGE)[0], LINEAR, 3, lambda _: prior)[2]
     leans = [cosine(probe - IMAGE, prior) for probe in probes]
-    assert len(leans) == 50 and 0.1 < min(leans) and max(leans) - min(leans) < 0.01
+    assert len(leans) == 50 and min(leans) > 0.1 and max(leans) - min(leans) < 0.01
 
 
 def test_bandits_prior_gathers_the_gradient_over_steps():

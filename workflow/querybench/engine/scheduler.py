@@ -150,8 +150,11 @@ class Scheduler(Generic[T]):
         except StopIteration as end:
             self._finish(run, end.value)
             return
+        self.limits.stack = max(self.limits.stack, len(run.ask.stack))
+        self._enqueue_or_park(run)
+
+    def _enqueue_or_park(self, run: _Run) -> None:
         limits = self.limits
-        limits.stack = max(limits.stack, len(run.ask.stack))
         if self.held > limits.at_risk and run not in self.open[: limits.safe_images]:
             self.parked.append(run)
         else:
@@ -163,8 +166,9 @@ class Scheduler(Generic[T]):
         self.held -= run.seconds
         self.saved += run.seconds
         self.limits.at_risk = max(self.limits.at_risk, min(self.saved, LONGEST_AT_RISK))
-        while self.parked:
-            self._enqueue(self.parked.pop(0))
+        parked, self.parked = self.parked, []
+        for waiting in parked:
+            self._enqueue_or_park(waiting)
 
     def _enqueue(self, run: _Run) -> None:
         queue = self.queues.get(run.ask.oracle) or self.queues.setdefault(run.ask.oracle, _Queue())

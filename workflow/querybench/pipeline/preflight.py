@@ -9,7 +9,6 @@ from querybench.locations import RESULTS
 from querybench.pipeline.store import read_versioned
 from querybench.reporting.intervals import wilson
 
-
 # A plan is too long for a command line, so the workflow puts it here when it starts.
 PENDING = RESULTS / ".pending-plan.json"
 

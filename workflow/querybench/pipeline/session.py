@@ -71,7 +71,7 @@ class Session:
             else:
                 folders = (step.folder for step in self.plan.steps.by_name[kind].values())
                 pending = sum(not any(f.glob(OUTPUTS.get(kind, "*.json"))) for f in folders)
-            return compute.claimed_cores(self._cores, self._gpus(), pending or self._cores)
+            return compute.threads_each(self._cores, self._gpus(), pending or self._cores)
 
         return lambda wildcards: claimed() if self._local else 2
 
@@ -80,8 +80,10 @@ class Session:
         return int(not self._local or bool(self._gpus()))
 
     def workers(self, wildcards: Any, threads: int) -> int:
-        cores = self._cores if self._local else threads
-        return compute.real_threads(threads, cores)
+        """A job's threads, limited so that `--cores` may overstate the machine."""
+        if self._local:
+            self.workflow.register_resource("workers", compute.usable_cpus())
+        return min(threads, compute.usable_cpus()) if self._local else threads
 
     @property
     def _local(self) -> bool:

@@ -29,15 +29,10 @@ def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def claimed_cores(cores: int, gpus: int, jobs: int) -> int:
-    """How many of `--cores` each job claims, so that no more run at once than can work at once."""
-    at_once = max(1, min(cores, usable_cpus(), jobs, gpus or jobs))
-    return cores // at_once
-
-
-def real_threads(claimed: int, cores: int) -> int:
-    """A job's threads, which are fewer than it claims if `--cores` overstates the machine."""
-    return max(1, claimed * usable_cpus() // max(cores, usable_cpus()))
+def threads_each(cores: int, gpus: int, jobs: int) -> int:
+    """Share `--cores`, or the machine if it is smaller, among the jobs that can work at once."""
+    cores = min(cores, usable_cpus())
+    return cores // min(cores, jobs, gpus or jobs)
 
 
 @contextmanager

@@ -1,0 +1,82 @@
+"""Each attack's rate, as a share of the best bare rate of the models that it calls."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from querybench.authoring import Attack
+from querybench.engine.batched import Batched
+from querybench.engine.oracles import Oracles, open_oracles
+from querybench.engine.requests import Array
+from querybench.engine.run import attack_images
+from querybench.engine.runtime import default_device
+from querybench.engine.task import Case, Setup
+from querybench.engine.tuning import Tuner
+from querybench.registry import built_in
+from subjects import Subjects, parser
+
+
+def bare_rate(model: Batched, images: Array, detail: object) -> float:
+    """Full batches, on the backend and at the size that tuning found best."""
+    batch = images[np.arange(model.batch_size) % len(images)]
+    start, passes = time.perf_counter(), 0
+    while time.perf_counter() - start < 0.2:
+        passes += len(model.answer(batch, [(detail, len(batch))]))
+    return passes / (time.perf_counter() - start)
+
+
+def share(
+    attack: Attack, setup: Setup, oracles: Oracles, cases: list[Case], seconds: float
+) -> float:
+    """Images are supplied for `seconds`, and the last ones then end in part-empty batches."""
+    models: list[Batched] = [oracles.target, *[oracles.surrogate(None)] * bool(attack.gradients)]
+    before, start = [model.passes for model in models], time.perf_counter()
+
+    def supply() -> Iterator[Case]:
+        for case in itertools.cycle(cases):
+            if time.perf_counter() - start > seconds:
+                return
+            yield case
+
+    for _ in attack_images(attack, {}, setup, oracles, supply()):
+        pass
+    elapsed = time.perf_counter() - start
+    passes = [model.passes - earlier for model, earlier in zip(models, before, strict=True)]
+    weights = np.eye(1, oracles.target.classes)[0]
+    rates = [bare_rate(model, oracles.probe, weights) for model in models]
+    return float(np.divide(passes, rates).sum()) / elapsed
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--attacks", nargs="+", default=list(built_in()))
+    options.add_argument("--budget", type=int, default=150)
+    options.add_argument("--seconds", type=float, default=1.0)
+    options.add_argument("--repeats", type=int, default=3)
+    arguments = options.parse_args()
+    subjects = Subjects(arguments.configfile)
+    target, surrogate = subjects.model(arguments.target), subjects.model(arguments.surrogate)
+    images, labels = subjects.images(arguments.dataset, arguments.target, 64)
+    cases = [Case(n, images[n], int(labels[n])) for n in range(len(images))]
+    tuner = Tuner(default_device(), images=1000, budget=10_000)
+    with open_oracles(target, [surrogate], images[:8], 0, tuner) as oracles:
+        for name, model in (("target", oracles.target), ("gradient", oracles.surrogate(None))):
+            print(f"{name}: {model.rate:,.0f} a second, {model.backend}, batch {model.batch_size}")
+        for attack in map(built_in().__getitem__, arguments.attacks):
+            shares = {}
+            for norm in attack.norms:
+                epsilon = 8 / 255 if norm == "linf" else (images[0].size / 3072) ** 0.5
+                setup = Setup(norm, epsilon, False, arguments.budget, images.shape[1:])
+                runs = [
+                    share(attack, setup, oracles, cases, arguments.seconds)
+                    for _ in range(arguments.repeats)
+                ]
+                shares[norm] = statistics.median(runs)
+            print(f"{attack.name:14}", *(f"{n} {s:.0%}" for n, s in shares.items()), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""Queries a second, ours and other libraries' in turn, with the same model, images and threads."""
+
+import copy
+import importlib
+import os
+import statistics
+import tempfile
+import time
+from contextlib import suppress
+
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+import querybench
+from peers import EPSILON, PEERS, Enough, Peer
+from querybench.engine.requests import Array
+from querybench.engine.runtime import default_device, device_name, true_float32
+from subjects import Subjects, parser, seed_everything
+
+# The images, and the budget for each.
+SIZES = {"square": (1000, 10_000), "hopskipjump": (100, 2000), "boundary": (100, 2000)}
+
+
+class Meter(nn.Module):
+    """Counts the images that a peer needs: one that it has sent before is not counted again."""
+
+    def __init__(self, model: nn.Module, clean: Array, queries: int, seconds: float) -> None:
+        super().__init__()
+        self.model, self.queries = model, queries
+        self.key = torch.rand(clean[0].size, dtype=torch.float64, device=default_device())
+        self.seen = set(self._marks(torch.from_numpy(clean).to(default_device())))
+        self.free, self.own_seconds = len(self.seen), 0.0
+        self.deadline = time.perf_counter() + seconds
+
+    def _marks(self, images: torch.Tensor) -> list[float]:
+        return (images.detach().flatten(1) * self.key).sum(dim=1).tolist()
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        start = time.perf_counter()
+        if len(self.seen) - self.free >= self.queries or start > self.deadline:
+            raise Enough
+        self.seen.update(self._marks(images))
+        self.own_seconds += time.perf_counter() - start
+        return self.model(images)
+
+
+def peer_rate(
+    peer: Peer, model: nn.Module, images: Array, labels: Array, budget: int, seconds: float
+) -> float:
+    meter = Meter(copy.deepcopy(model).to(default_device()), images, len(images) * budget, seconds)
+    start = time.perf_counter()
+    with suppress(Enough):
+        peer(meter.eval(), images, labels)
+    return (len(meter.seen) - meter.free) / (time.perf_counter() - start - meter.own_seconds)
+
+
+def our_rate(attack: str, model: nn.Module, images: Array, labels: Array, budget: int) -> float:
+    """With an empty cache, so that tuning and compiling are timed too."""
+    norm, epsilon = ("linf", EPSILON) if attack == "square" else ("l2", 1.0)
+    with tempfile.TemporaryDirectory() as os.environ["QUERYBENCH_CACHE"]:
+        start = time.perf_counter()
+        table = querybench.run_attack(
+            attack, model, images, labels, norm=norm, epsilon=epsilon, budget=budget
+        ).table
+        return (table["queries"] - table["skipped_queries"]).sum() / (time.perf_counter() - start)
+
+
+@torch.no_grad()
+def limit(model: nn.Module, image: Array) -> float:
+    """Images a second at the float32 peak, which a large convolution comes nearest to."""
+    with FlopCounterMode(display=False) as counter:
+        model(torch.from_numpy(image[None]))
+    layout, device, fastest = torch.channels_last, default_device(), float("inf")
+    weight = torch.rand(256, 256, 3, 3).to(device, memory_format=layout)
+    batch = torch.rand(16, 256, 34, 34).to(device, memory_format=layout)
+    with true_float32(device):
+        for _ in range(20):
+            start = time.perf_counter()
+            torch.conv2d(batch, weight)[0, 0, 0, 0].item()
+            fastest = min(fastest, time.perf_counter() - start)
+    return 2 * weight.numel() * 16 * 32 * 32 / fastest / counter.get_total_flops()
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--attacks", nargs="+", default=list(SIZES), choices=list(SIZES))
+    options.add_argument("--repeats", type=int, default=3)
+    options.add_argument(
+        "--peer-seconds", type=float, default=600, help="stop a peer early, except torchattacks"
+    )
+    arguments = options.parse_args()
+    subjects = Subjects(arguments.configfile)
+    model = subjects.model(arguments.target)
+    images, labels = subjects.images(arguments.dataset, arguments.target, 1000)
+    for library in ("torchattacks", "foolbox", "art.attacks.evasion"):
+        importlib.import_module(library)
+    print(f"{device_name(default_device())}, {torch.get_num_threads()} threads")
+    for attack in arguments.attacks:
+        count, budget = SIZES[attack]
+        job = (model, images[:count], labels[:count], budget)
+        rates: dict[str, list[float]] = {
+            name: [] for name in ("querybench", "peak", *PEERS[attack])
+        }
+        for repeat in range(arguments.repeats):
+            rates["peak"].append(limit(model, images[0]))
+            rates["querybench"].append(our_rate(attack, *job))
+            for name, peer in PEERS[attack].items():
+                seed_everything(repeat)
+                # Its rate changes as images end, so only a whole run is a fair sample.
+                seconds = float("inf") if name == "torchattacks" else arguments.peer_seconds
+                rates[name].append(peer_rate(peer, *job, seconds))
+        print(f"{attack}, {count:,} images: queries a second, and ours divided by that")
+        for name, found in rates.items():
+            rate, each = statistics.median(found), ", ".join(f"{rate:,.0f}" for rate in found)
+            ratio = statistics.median(rates["querybench"]) / rate
+            print(f"  {name:14}{rate:8,.0f}{ratio:7.2f}   ({each})", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""The models and images that benchmarks run on, named in a config as for the workflow."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import yaml
+
+from querybench.config.load import load_config
+from querybench.datasets.splits import open_split
+from querybench.engine.requests import Array
+from querybench.models.classifier import Classifier
+from querybench.models.loading import load_model
+from querybench.pipeline.fetching import link_download
+from querybench.pipeline.judging import first_correct, judging
+from querybench.planning.catalogue import Catalogue
+from querybench.planning.steps import Piece, Steps
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    found = argparse.ArgumentParser(description=description)
+    found.add_argument("--configfile", type=Path, help="own paths for data sets and checkpoints")
+    found.add_argument("--dataset", default="cifar10")
+    found.add_argument("--target", default="resnet20")
+    found.add_argument("--surrogate", default="resnet56")
+    return found
+
+
+class Subjects:
+    """Downloads what the config does not give a path for."""
+
+    def __init__(self, configfile: Path | None) -> None:
+        self.config = yaml.safe_load(configfile.read_bytes()) if configfile else {}
+        self.catalogue = Catalogue(load_config(self.config), Steps())
+
+    def _fetched(self, piece: Piece) -> Any:
+        for path in map(Path, piece.inputs):
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                link_download(self.catalogue.steps.find("download", path.parent.name).spec, path)
+        return piece.spec
+
+    def model(self, name: str) -> Classifier:
+        return load_model(self._fetched(self.catalogue.model(name))).eval().requires_grad_(False)
+
+    def images(self, dataset: str, target: str, count: int) -> tuple[Array, Array]:
+        """The images that the workflow would attack, and their labels."""
+        split = open_split(self._fetched(self.catalogue.dataset(dataset)), "test")
+        with judging(self._fetched(self.catalogue.model(target)), None, split) as judge:
+            chosen = first_correct([judge], split.order.tolist(), count)
+        return split.images(chosen, judge.geometry), split.dataset.labels[chosen]
+
+
+def seed_everything(seed: int) -> None:
+    """Peers draw from the global generators."""
+    np.random.seed(seed)
+    torch.manual_seed(seed)

@@ -1,0 +1,168 @@
+"""Each figure of the report, on cases small enough to work out by hand."""
+
+from math import inf
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from querybench.reporting import claims, grids, intervals, paired, plots, published, survival
+from querybench.reporting.measures import by_queries, measures
+from reports import entries, stored
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def table(results, name):
+    found = grids.grid_tables(results.cells) + published.paper_tables(results, results.cells)
+    return next(each for each in found if each.name == name)
+
+
+@given(st.integers(1, 200), st.floats(0, 1))
+def test_wilson_s_interval_is_scipy_s(count, share):
+    expected = stats.binomtest(round(share * count), count).proportion_ci(method="wilson")
+    assert intervals.wilson(round(share * count), count) == pytest.approx(expected, abs=1e-6)
+
+
+def test_intervals_of_mean_and_median():
+    values, images = np.arange(1.0, 11), np.arange(10)
+    # The standard error is 0.9574, and t is 2.262. The median's ranks are 2 and 9.
+    assert intervals.mean(values, images) == pytest.approx((5.5, 3.334, 7.666), abs=1e-3)
+    assert intervals.median(values, images) == (5.5, 2, 9)
+    assert intervals.median(values[:5], images[:5]) == (3, None, None)
+    for statistic in (intervals.mean, intervals.median):
+        assert statistic(values.repeat(3), images.repeat(3)) == pytest.approx(
+            statistic(values, images)
+        )
+
+
+def test_paired_tests_and_their_correction():
+    first, second = pd.Series([2.0] * 9 + [7], range(10)), pd.Series([1.0] * 9, range(9))
+    # Nine equal differences give z = 3, but only 2 of 512 flips are as extreme.
+    assert paired.contrast(first, second) == (2, 1, 9, 1, 2 / 512)
+    assert paired.contrast(first, first).p == 1
+    assert paired.sign_contrast(pd.Series([inf, inf, 1]), pd.Series([inf, 1, 2])).lead == 0
+    corrected = paired.holm([paired.Contrast(0, 0, 0, 0, p) for p in (0.04, 0.01, 0.03)])
+    assert [each.p for each in corrected] == pytest.approx([0.06, 0.03, 0.06])
+
+
+@pytest.mark.parametrize(
+    ("needs", "expected"),
+    [
+        ([2, 4, 30, inf], [0.75, 12, 4, 34, 17]),
+        ([inf, inf], [0, None, None, 100, 100]),
+        ([7], [1, 7, 7, 7, 7]),
+    ],
+)
+def test_success_and_queries(needs, expected):
+    found = measures(stored({"square": needs}).cells[0])
+    names = [
+        "success_rate",
+        "mean_queries",
+        "median_queries",
+        "mean_queries_all",
+        "median_queries_all",
+    ]
+    assert [found[name] and found[name].value for name in names] == expected
+
+
+def test_an_attack_that_mostly_fails_is_not_ranked_cheapest():
+    needs = {"no_switch": [1] + [inf] * 19, "square": [50, 52] * 10, "switch": [53, 50] * 10}
+    ranks = by_queries(stored(needs).cells)
+    found = {cell.attack: (rank.place, rank.clear) for cell, rank in ranks.items()}
+    assert found == {"square": (1, False), "switch": (2, False), "no_switch": (3, True)}
+
+
+def test_surviving_accuracy_joins_black_box_attacks():
+    needs = {"square": [5, 50, inf, inf], "switch": [inf, 1, 99, inf], "pgd": [1] * 4, "rgf": None}
+    results = stored(needs)
+    row = list(entries(survival.survival_tables(results)[0], "resnet20").values())
+    # 16 of 20 are right; two of four survive 10 queries, and one survives 100.
+    assert [entry.text for entry in row] == ["80.0%", "4", "40.0%", "20.0%", "square"]
+    assert row[1].detail == "1 of 3 attacks missing"
+    assert "1 of 4 results are missing" in survival.warnings(results)[0]
+    assert entries(table(results, "queries"), "rgf")["Mean queries: resnet20"].text == "missing"
+    low, high = np.prod([intervals.wilson(16, 20, 2.2414), intervals.wilson(2, 4, 2.2414)], axis=0)
+    assert survival.surviving(16, 20, 0.5, 4) == pytest.approx((0.4, low, high), abs=1e-5)
+
+
+def test_distances_count_an_image_with_no_example_as_infinite():
+    # Generated curves are the root of need over queries.
+    results = stored({"lhs_ba": [25, 100, inf], "boundary": [25, inf, inf]})
+    distances = table(results, "distance")
+    assert [entry.text for entry in entries(distances, "lhs_ba").values()] == ["1", "1"]
+    assert [entry.text for entry in entries(distances, "boundary").values()] == ["∞", "2"]
+    assert results.cells[0].distances([0, 1, 100])[0].tolist() == [inf, 5, 0.5]
+
+
+def test_spread_over_seeds():
+    results = stored({("square", 0): [10, 20], ("square", 1): [30, inf]}, seed=[0, 1])
+    found = [
+        entry.text.split("\N{EN DASH}")
+        for entry in entries(table(results, "seeds"), "square").values()
+    ]
+    assert found == [["50.0%", "100.0%"], ["15", "65"]]
+
+
+def test_targets_are_compared_on_shared_images_and_classes_apart():
+    needs = {("square", "resnet20"): [10] * 10 + [inf] * 2, ("square", "resnet56"): [inf] * 12}
+    results = stored(needs, targets=["resnet20", "resnet56"])
+    results.cells[1].rows["image"] += 2
+    found = [entry.text for entry in entries(table(results, "targets"), "resnet20").values()]
+    assert found == ["10", "80.0%", "0.0%", "28", "100", "resnet56"]
+    by_class = table(results, "classes-resnet20")
+    assert [entry.text for entry in entries(by_class, "1").values()] == ["2", "50.0%"]
+    assert entries(table(results, "costs"), "square")["8-bit success: resnet20"].text == "41.7%"
+
+
+def test_curves_and_histograms():
+    (cell,) = stored({"square": [1, 10, 11, 100, inf]}).cells
+    assert plots.success_curve(cell, np.array([1, 10, 99, 100]))[1].tolist() == [0.2, 0.4, 0.6, 0.8]
+    assert plots.histogram(cell, None)[1].tolist() == [0.4, 0.2, *[0] * 7, 0.2]
+
+
+def test_only_confirmed_successes_count_on_a_random_target():
+    (cell,) = stored({"square": [1, 2, 3, inf]}).cells
+    cell.parts[0].record["random"], cell.rows.loc[0, "confirmed"] = True, False
+    assert [measures(cell)[name].value for name in ("success_rate", "lucky_rate")] == [0.5, 0.25]
+
+
+def test_switch_ratios_pool_all_iterations():
+    results = stored({"switch": [1, 2]}, paper="CIFAR-10", targets=["wrn28_cifar10"])
+    counts = {"iterations": [10, 90], "switches": [0, 50], "unprojected_beats_last": [0, 10]}
+    for name in ("unprojected_beats_forward", "backward_beats_last", "backward_beats_forward"):
+        counts[name] = [0, 25]
+    results.cells[0].rows[list(counts)] = pd.DataFrame(counts)
+    found = list(entries(table(results, "switching"), "switch").values())
+    assert [(e.text, e.detail) for e in found[:2]] == [
+        ("50.0%", "paper 60.5%"),
+        ("20.0%", "paper 60.4%"),
+    ]
+
+
+def test_ours_beside_the_paper_s_says_what_differs():
+    results = stored({"switch": [3, 5]}, paper="CIFAR-10", targets=["wrn28_cifar10", "resnet20"])
+    beside = table(results, "paper")
+    row = entries(beside, "switch")
+    assert (
+        row["Mean, over successes: wrn28_cifar10"].text,
+        row["Mean, over successes: wrn28_cifar10"].detail,
+    ) == ("4", "paper 139")
+    assert row["Mean, failures at the budget: resnet20"].detail == "paper 371\N{EN DASH}1,442"
+    for remark in ("The budget is 100", "resnet20 is not in the paper", "not the paper's"):
+        assert remark in " ".join(beside.notes)
+
+
+def test_claims_hold_fail_or_are_too_close():
+    needs = {"switch": [5] * 20, "no_switch": [inf] * 20, "switch_rgf": [60] * 20, "rgf": [51] * 20}
+    verdicts = [row[0].text for _, row in claims.claim_tables(stored(needs))[0].rows]
+    assert verdicts[:5] == [
+        "holds",
+        "too close to call",
+        "does not hold",
+        "holds",
+        "not tested in this run",
+    ]
