@@ -60,6 +60,7 @@ def main() -> None:
     options.add_argument("--images", type=int, default=200)
     options.add_argument("--label-images", type=int, default=50)
     options.add_argument("--label-budget", type=int, default=2000)
+    options.add_argument("--attacks", nargs="+", default=list(PEERS), choices=list(PEERS))
     arguments = options.parse_args()
     subjects = Subjects(arguments.configfile)
     model, budget = subjects.model(arguments.target), arguments.label_budget
@@ -70,17 +71,20 @@ def main() -> None:
         seed_everything(0)
         return [referee.judge(peer, images[n, None], labels[n, None], budget) for n in range(count)]
 
-    ours = querybench.run_attack("square", model, images, labels, norm="linf", epsilon=EPSILON)
-    found = {"querybench": ours.table["first_success"].fillna(SCORE_BUDGET).to_numpy(float)}
-    for share in (0.8, 0.05):
-        peer = partial(torchattacks_square, p_init=share, seed=None)
-        fooled = [np.isfinite(each) for each in each_image(peer, len(images), SCORE_BUDGET)]
-        firsts = [1 + each.argmax() if each.any() else SCORE_BUDGET for each in fooled]
-        found[f"torchattacks, p_init={share}"] = np.array(firsts, float)
-    show(f"square, linf 8/255: mean queries on {len(images)} images", found, by_median=False)
+    if "square" in arguments.attacks:
+        ours = querybench.run_attack("square", model, images, labels, norm="linf", epsilon=EPSILON)
+        found = {"querybench": ours.table["first_success"].fillna(SCORE_BUDGET).to_numpy(float)}
+        for share in (0.8, 0.05):
+            peer = partial(torchattacks_square, p_init=share, seed=None)
+            fooled = [np.isfinite(each) for each in each_image(peer, len(images), SCORE_BUDGET)]
+            firsts = [1 + each.argmax() if each.any() else SCORE_BUDGET for each in fooled]
+            found[f"torchattacks, p_init={share}"] = np.array(firsts, float)
+        show(f"square, linf 8/255: mean queries on {len(images)} images", found, by_median=False)
 
     count = arguments.label_images
     for attack, names in (("hopskipjump", ["foolbox", "ART"]), ("boundary", ["foolbox"])):
+        if attack not in arguments.attacks:
+            continue
         ours = querybench.run_attack(
             attack, model, images[:count], labels[:count], norm="l2", epsilon=1, budget=budget
         )

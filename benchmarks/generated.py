@@ -85,6 +85,6 @@ def _row(cell: dict[str, Any], place: int, need: float, classes: int) -> dict[st
     row |= {"surrogate_passes": len(cell["surrogates"]) * (first or budget), "confirmed": won}
     row |= {"success_8bit": won and place % 2 == 0, "seconds": 1.0, "model_seconds": 0.9}
     if cell["traits"]["label_only"]:
-        steps = np.unique(np.geomspace(1, budget, 60).round()) if np.isfinite(need) else []
+        steps = np.unique(np.geomspace(1, budget, 60 * bool(np.isfinite(need))).round())
         row["curve"] = [[int(query), epsilon * (need / query) ** 0.5] for query in steps]
     return row

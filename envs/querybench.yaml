@@ -1,7 +1,6 @@
 # Made from pyproject.toml by envs/update.py.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python>=3.11
   - pip

@@ -22,7 +22,7 @@ def conda_environment() -> str:
             pip.append(requirement)
         elif not name.startswith("snakemake"):
             conda.append(CONDA_NAMES.get(name, name) + version)
-    lines = ["channels:", "  - conda-forge", "  - nodefaults", "dependencies:"]
+    lines = ["channels:", "  - conda-forge", "dependencies:"]
     lines += [f"  - {each}" for each in conda] + ["  - pip:"] + [f"      - {each}" for each in pip]
     return HEADER + "\n".join(lines) + "\n"
 

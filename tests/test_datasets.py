@@ -93,7 +93,7 @@ def test_numbered_folders_need_their_order_said(tmp_path):
     [
         "file,label\na.png,3\nsub/b.png,1\n",
         "\ufeffFile;Label;Author\r\na.png;3;x\r\n;;\r\nsub\\b.png;1;y\r\n",
-        'My photos\n\nlabel\tname\n3.0\t"a.png"\n1.0\tsub/b.png',
+        'My photos\n\nlabel\tname\n3.0\t"a.png"\n1E+00\tsub/b.png',
         "a.png, 3\nsub/b.png, 1\n\n",
     ],
 )
@@ -110,6 +110,7 @@ def test_a_labels_file_as_people_save_it(tmp_path, text):
         ("a.png,1\nb.png,", "line 2: b.png has no label"),
         ("a.png,1\na.png,2", "listed twice"),
         ("a.png,1,2", "which column"),
+        ("a.png,1\nb.png,n/a", "b.png has the label 'n/a'"),
         ("a.png,cat\nb.png,Cat", "differ only in case"),
     ],
 )

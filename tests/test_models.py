@@ -24,7 +24,8 @@ OWN = {"module": "toys:convolutional", "checkpoint": "a.pth"}
 # From each network's paper or reference implementation, in millions.
 PUBLISHED = {
     "resnet20": 0.27, "resnet56": 0.85, "densenet_bc100": 0.77, "resnet110_cifar10_trained": 1.73,
-    "preresnet110_cifar10_trained": 1.73, "vgg19_cifar10_trained": 20.04, "gdas_cifar10_trained": 2.5,
+    "preresnet110_cifar10_trained": 1.73, "vgg19_cifar10_trained": 20.04,
+    "gdas_cifar10_trained": 2.5,
     "wrn28_cifar10_trained": 36.48, "wrn40_cifar10_trained": 55.8, "resnet20_v2_cifar10": 0.57,
     "resnext29_8x64d_cifar10_trained": 34.43, "resnext29_16x64d_cifar10_trained": 68.15,
     "densenet100_cifar10_trained": 0.77, "densenet190_cifar10_trained": 25.62, "cnn_mnist": 0.312,

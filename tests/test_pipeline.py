@@ -106,7 +106,7 @@ def test_estimate_predicts_only_what_is_left_and_attacks_nothing(project, tmp_pa
     copy = Project(shutil.copytree(project.folder, tmp_path / "copy")).configure(attacks=["square"])
     before = copy.stored_rows()
     found = copy.command("estimate", "--configfile", "mine.yaml")
-    assert "mine-square-l2_1" in found.stdout and "1 jobs left" in found.stdout, found.stderr
+    assert "mine-square-l2_1.0" in found.stdout and "1 jobs left" in found.stdout, found.stderr
     assert copy.stored_rows() == before
 
 

@@ -46,7 +46,7 @@ class Threat(Strict):
         """For people: 'linf 8/255, untargeted'."""
         levels = self.epsilon * 255
         in_levels = self.norm == "linf" and abs(levels - round(levels)) < 1e-6 and levels < 50
-        radius = f"{round(levels)}/255" if in_levels else f"{self.epsilon:.6g}"
+        radius = f"{round(levels)}/255" if in_levels else str(float(f"{self.epsilon:.6g}"))
         goal = "targeted" if self.targeted else "untargeted"
         parts = [f"{self.norm} {radius}", goal]
         if self.target_class != "next":

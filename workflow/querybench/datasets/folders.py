@@ -20,8 +20,13 @@ def read_folder(folder: Path, labels: Path | None, order: list[str] | str | None
         with at(str(labels)):
             by_file = _read_labels(labels, folder)
         known = set(by_file.values())
-        if order is None and all(name.isdecimal() for name in known):
+        if order is None and any(name.isdecimal() for name in known):
             order = "numbers"
+            if stranger := next((file for file in by_file if not by_file[file].isdecimal()), None):
+                raise QuerybenchError(
+                    f"{labels}: {stranger} has the label {by_file[stranger]!r}, but others have "
+                    "class numbers; mend it, or give the data set `classes` if all are names"
+                )
         elif not isinstance(order, list):
             _check_spelling(known)
     else:
@@ -76,7 +81,7 @@ def _read_labels(path: Path, folder: Path) -> dict[str, str]:
     for line, row in body.items():
         cells = dict(enumerate(row))
         name, label = cells.get(file_column, ""), cells.get(label_column, "")
-        name, label = name.replace("\\", "/"), re.sub(r"^(\d+)[.,]0*$", r"\1", label)
+        name, label = name.replace("\\", "/"), _plain_number(label)
         if not (folder / name).is_file():
             raise QuerybenchError(f"line {line}: there is no file {name!r} in {folder}")
         if not label:
@@ -84,6 +89,14 @@ def _read_labels(path: Path, folder: Path) -> dict[str, str]:
         if by_file.setdefault(name, label) != label:
             raise QuerybenchError(f"line {line}: {name} is listed twice, with different labels")
     return by_file
+
+
+def _plain_number(label: str) -> str:
+    """Spreadsheets also write 3 as 3.0, 3,00 or 3.0E+00."""
+    if not re.fullmatch(r"\d+([.,]\d*|([.,]\d*)?[eE]\+\d\d?)", label):
+        return label
+    number = float(label.replace(",", "."))
+    return str(int(number)) if number.is_integer() else label
 
 
 def _names_an_image(line: str) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.jit._trace import TracerWarning
 
 Function = Callable[..., Tensor]
 
@@ -51,12 +52,13 @@ def gradient_backend(gradients: Function, examples: Sequence[Tensor]) -> Functio
 
 
 def _export(model: nn.Module, examples: Sequence[Tensor], any_batch: bool) -> bytes:
-    file, names = io.BytesIO(), [f"input{number}" for number in range(len(examples))]
+    file: Any = io.BytesIO()
+    names = [f"input{number}" for number in range(len(examples))]
     axes = {name: {0: "batch"} for name in names if any_batch}
     with warnings.catch_warnings(), _silenced():
         warnings.simplefilter("ignore")
         # It means that the graph depends on the example's values.
-        warnings.simplefilter("error", torch.jit.TracerWarning)
+        warnings.simplefilter("error", TracerWarning)
         # The newer exporter takes ten times as long.
         torch.onnx.export(
             model, tuple(examples), file, input_names=names, dynamic_axes=axes, dynamo=False

@@ -84,7 +84,10 @@ def provenance_tables(results: Results) -> list[Table]:
         if sample := cell.sample:
             chosen = Entry(f"{len(sample['indices']):,}", f"SHA-256 {sample['images_sha256'][:16]}")
             size = " \N{MULTIPLICATION SIGN} ".join(map(str, sample["shape"]))
-            names = [f"{n} {cell.class_name(n)}" for n in sample["present"][:LISTED_CLASSES]]
+            names = [
+                " ".join(dict.fromkeys([str(n), cell.class_name(n)]))
+                for n in sample["present"][:LISTED_CLASSES]
+            ]
             more = len(sample["present"]) - len(names)
             order = ", ".join(names) + f" and {more} more" * (more > 0)
             images.append((cell.dataset, cell.target, chosen, size, order))

@@ -146,7 +146,7 @@ def _overall(counts: Counter[str]) -> str:
     if not counts:
         return "not tested in this run"
     if counts[FAILS]:
-        return FAILS + " everywhere" * bool(counts[HOLDS])
+        return "does not always hold" if counts[HOLDS] else FAILS
     return CLOSE if not counts[HOLDS] else HOLDS + " where clear" * bool(counts[CLOSE])
 
 

@@ -43,7 +43,7 @@ def survival_tables(results: Results) -> list[Table]:
         budgets = sorted({b for b in BUDGETS if b <= max(ends)} | ends)
         block = "Not driven to the target class" if targeted else "Accuracy left"
         columns = [("", "Clean accuracy"), ("", "Images attacked")]
-        columns += [(f"{block}, after this many queries", f"{b:,}") for b in budgets]
+        columns += [(f"{block} at a budget of", f"{b:,}") for b in budgets]
         columns += [("", "Cheapest attack")]
         rows = [
             ([target, threat.replace(", untargeted", ""), dataset], _row(panel, budgets))
@@ -103,13 +103,12 @@ def warnings(results: Results) -> list[str]:
                 f"{cell.target} answers at random, so a success counts only if most of 11 fresh "
                 "answers confirm it."
             )
-    for name, cells in grouped(results.cells, lambda cell: cell.experiment).items():
-        experiment = results.plan["experiments"][name]
-        scores = not all(cell.sample.get("labels_only") for cell in cells)
-        if scores and not any(cell.info["surrogates"] for cell in cells):
-            found.append(f"In {name} no surrogate was used, so the strongest attacks did not run.")
-        if experiment["require"]:
-            found.append(f"In {name}, only images that other models also get right were attacked.")
+    experiments = results.plan["experiments"]
+    guided = {cell.experiment for cell in results.cells if cell.info["surrogates"]}
+    if names := ", ".join(name for name in experiments if name not in guided):
+        found.append(f"In {names} no surrogate was used, so the strongest attacks did not run.")
+    if names := ", ".join(name for name in experiments if experiments[name]["require"]):
+        found.append(f"In {names}, only images that other models also get right were attacked.")
     return list(dict.fromkeys(found))
 
 

@@ -73,7 +73,7 @@ def attacks_by_targets(
     """The papers' layout: attacks down, and the targets across under each heading."""
     targets = list(grouped(cells, lambda cell: cell.target))
     kinds = grouped(cells, lambda cell: cell.sees)
-    rows = []
+    heads, rows = ["Attack", "Sees"][: 1 + (len(kinds) > 1)], []
     for sees, kind in kinds.items():
         for attack, row in grouped(kind, lambda cell: cell.attack).items():
             by_target = {cell.target: cell for cell in row}
@@ -82,9 +82,9 @@ def attacks_by_targets(
                 for entry in blocks.values()
                 for cell in map(by_target.get, targets)
             ]
-            rows.append(([attack, sees], entries))
+            rows.append(([attack, sees][: len(heads)], entries))
     columns = [(block, target) for block in blocks for target in targets]
-    return Table(name, title, ["Attack", "Sees"], columns, rows, notes, folded=folded)
+    return Table(name, title, heads, columns, rows, notes, folded=folded)
 
 
 def percent(share: float) -> str:
@@ -107,7 +107,12 @@ def shown(estimate: Estimate | None, style: Callable[[float], str] = number) -> 
     value, low, high = estimate
     if low is None or high is None:
         return Entry(style(value))
-    return Entry(style(value), f"{style(low).removesuffix('%')}{DASH}{style(high)}")
+    ends = (
+        f"{100 * low:.1f}{DASH}{high:.1%}"
+        if style is percent
+        else f"{style(low)}{DASH}{style(high)}"
+    )
+    return Entry(style(value), ends)
 
 
 def p_value(p: float) -> str:

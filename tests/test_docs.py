@@ -1,0 +1,85 @@
+"""The docs' examples, run as they are printed."""
+
+import re
+import runpy
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from PIL import Image
+
+from projects import Project
+from querybench.config import schema
+from querybench.locations import WORKFLOW
+from querybench.planning.plan import Plan
+from querybench.registry import built_in
+from querybench.threat import Threat
+
+PAGES = [WORKFLOW / "README.md", *(WORKFLOW / "docs").glob("*.md")]
+
+
+def write_examples(page, folder):
+    text = (WORKFLOW / "docs" / page).read_text()
+    for name, content in re.findall(r'```\w+ title="(.+?)"\n(.*?)```', text, re.DOTALL):
+        (folder / name).write_text(content)
+
+
+def test_python(here):
+    write_examples("python.md", here)
+    assert runpy.run_path("example.py")["result"].table["success"].any()
+
+
+def test_the_sweep(here):
+    write_examples("config.md", here)
+    assert len(Plan(yaml.safe_load((here / "sweep.yaml").read_text())).results) == 2 * 4 * 3 * 3
+
+
+def test_own_model_and_then_a_new_attack(here):
+    write_examples("own-model.md", here)
+    write_examples("new-attack.md", here)
+    rng = np.random.default_rng(0)
+    for name, level in (("cat", 118), ("dog", 127)):
+        (here / "photos" / name).mkdir(parents=True)
+        for number in range(30):
+            pixels = rng.normal(level, 3, (40, 40 + number, 3)).astype(np.uint8)
+            Image.fromarray(pixels).save(here / "photos" / name / f"{number}.jpg")
+    # Dogs are brighter.
+    model = runpy.run_path("nets.py")["build"]().requires_grad_(False)
+    model[0].weight.fill_(1), model[0].bias.fill_(9), model[3].weight[0].fill_(0)
+    model[3].weight[1].fill_(1 / 7200), model[3].bias.copy_(torch.tensor([9 + 27 * 0.025, 0]))
+    torch.save(model.state_dict(), "mine.pth")
+    project = Project(here)
+    first = project.command("run", "--configfile", "mine.yaml")
+    assert first.returncode == 0, first.stdout + first.stderr
+    assert project.table()["file"].str.endswith(".jpg").all()
+
+    added = yaml.safe_load((here / "more.yaml").read_text())["experiments"]["digits"]["attacks"]
+    (here / "more.yaml").write_text(yaml.safe_dump({"experiments": {"mine": {"attacks": added}}}))
+    second = project.command("run", "--configfile", "mine.yaml", "more.yaml")
+    assert second.stderr.count("rule attack:") == 1
+    assert project.table().groupby("attack")["success"].any()["hill_climb"]
+
+
+@pytest.mark.parametrize(
+    "section",
+    [Threat, *(getattr(schema, n) for n in ("Config", "Experiment", "Data", "Model", "Recipe"))],
+)
+def test_the_config_reference_has_every_key(section):
+    text = (WORKFLOW / "docs" / "config.md").read_text()
+    assert [key for key in section.model_fields if f"`{key}`" not in text] == []
+
+
+def test_every_attack_and_setting_is_documented():
+    lines = (WORKFLOW / "docs" / "attacks.md").read_text().splitlines()
+    for name, attack in built_in().items():
+        rows = " ".join(
+            line for line in lines if line.startswith("|") and f"`{name}`" in line.split("|")[1]
+        )
+        assert rows and all(f"`{each.name}`" in rows for each in attack._parameters), name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
