@@ -455,7 +455,8 @@ experiments:
     dataset: digits
     targets: [digits_target]
     surrogate: digits_surrogate
-    attacks: [switch, switch_rgf, no_switch, rgf, square, pgd, hopskipjump, lhs_ba]
+    attacks:
+      [scout, switch, switch_rgf, no_switch, rgf, square, pgd, scout_label, hopskipjump, lhs_ba]
     threats:
       - {norm: l2, epsilon: 2.0}
       - {norm: linf, epsilon: 0.15}

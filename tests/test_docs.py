@@ -39,7 +39,7 @@ def test_own_model_and_then_a_new_attack(here):
     write_examples("own-model.md", here)
     write_examples("new-attack.md", here)
     rng = np.random.default_rng(0)
-    for name, level in (("cat", 118), ("dog", 127)):
+    for name, level in (("cat", 121.6), ("dog", 123.2)):
         (here / "photos" / name).mkdir(parents=True)
         for number in range(30):
             pixels = rng.normal(level, 3, (40, 40 + number, 3)).astype(np.uint8)

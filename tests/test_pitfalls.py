@@ -188,7 +188,7 @@ def test_a_lucky_answer_is_told_from_a_confirmed_one(name, norm):
 
     def fickle(images):
         noise = torch.rand(len(images), 1, generator=generator)
-        return constant(images) + torch.tensor([0, 1.08, 0, 0]) * noise
+        return constant(images) + torch.tensor([0, 1.04, 0, 0]) * noise
 
     result = run(name, fickle, IMAGES, ZEROS, norm, budget=200, epsilon=20 if norm == "l2" else 1)
     assert result.random_target

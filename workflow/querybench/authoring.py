@@ -11,11 +11,21 @@ from pydantic import create_model
 from querybench.engine.ball import Norm, clip, length, unit
 from querybench.engine.requests import Array, Gradient, Note, Part, Query, Search, State
 from querybench.engine.task import Setup, Task
-from querybench.values import Count, Number, Positive, Share, Strict, Whole, readable_errors
+from querybench.values import (
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+    Share,
+    Strict,
+    Whole,
+    readable_errors,
+)
 
 __all__ = [
-    "Array", "Attack", "Count", "Gradient", "Note", "Part", "Positive", "Query", "Search", "Setup",
-    "Share", "State", "Task", "Whole", "attack", "auto", "clip", "length", "unit",
+    "Array", "Attack", "Count", "Gradient", "NonNegative", "Note", "Part", "Positive", "Query",
+    "Search", "Setup", "Share", "State", "Task", "Whole", "attack", "auto", "clip", "length",
+    "unit",
 ]  # fmt: skip
 
 

@@ -34,14 +34,18 @@ def square(
     horizon: Count = auto(lambda setup: max(setup.budget, 10_000)),
 ) -> Search:
     """Change a random, slowly shrinking square, and keep the change if the loss rises."""
-    start, propose = (_stripes, _flip) if task.ball.norm == "linf" else (_tiles, _move_mass)
-    current = start(task)
+    current = _stripes(task) if task.ball.norm == "linf" else _tiles(task)
     loss = task.loss((yield Query(current)))
     for side in sides(share, horizon, *task.image.shape[1:]):
         candidate = propose(task, current, side)
         candidate_loss = task.loss((yield Query(candidate)))
         if candidate_loss > loss:
             current, loss = candidate, candidate_loss
+
+
+def propose(task: Task, current: Array, side: int) -> Array:
+    """The current point with one square changed."""
+    return (_flip if task.ball.norm == "linf" else _move_mass)(task, current, side)
 
 
 def sides(share: float, horizon: int, height: int, width: int) -> Iterator[int]:

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from querybench.threat import Threat
-from querybench.values import Count, Number, Positive, Share, Strict, Whole
+from querybench.values import Count, NonNegative, Number, Positive, Share, Strict, Whole
 
 T = TypeVar("T")
 
@@ -111,7 +111,7 @@ class Recipe(Strict):
     batch_size: Count = 64
     optimizer: Literal["adam", "sgd", "nesterov"] = "adam"
     rate: Positive = 1e-3
-    decay: Annotated[Number, Field(ge=0)] = 0.0
+    decay: NonNegative = 0.0
     drops: list[Count] | None = None
     drop_factor: Share = 0.1
     augment: list[Literal["shift", "crop", "flip", "cutout", "autoaugment"]] = Field(default=[])
