@@ -54,7 +54,8 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--attacks", nargs="+", default=list(built_in()))
     options.add_argument("--budget", type=int, default=150)
-    options.add_argument("--seconds", type=float, default=1.0)
+    options.add_argument("--seconds", type=float, default=2.0)
+    options.add_argument("--first-norm", action="store_true", help="l2 alone, where there is one")
     options.add_argument("--repeats", type=int, default=3)
     arguments = options.parse_args()
     subjects = Subjects(arguments.configfile)
@@ -67,7 +68,7 @@ def main() -> None:
             print(f"{name}: {model.rate:,.0f} a second, {model.backend}, batch {model.batch_size}")
         for attack in map(built_in().__getitem__, arguments.attacks):
             shares = {}
-            for norm in attack.norms:
+            for norm in attack.norms[: 1 if arguments.first_norm else None]:
                 epsilon = 8 / 255 if norm == "linf" else (images[0].size / 3072) ** 0.5
                 setup = Setup(norm, epsilon, False, arguments.budget, images.shape[1:])
                 runs = [

@@ -9,6 +9,7 @@ import torch
 import yaml
 from PIL import Image
 
+import toys
 from projects import Project
 from querybench.config import schema
 from querybench.locations import WORKFLOW
@@ -39,7 +40,7 @@ def test_own_model_and_then_a_new_attack(here):
     write_examples("own-model.md", here)
     write_examples("new-attack.md", here)
     rng = np.random.default_rng(0)
-    for name, level in (("cat", 121.6), ("dog", 123.2)):
+    for name, level in (("cat", 118), ("dog", 127)):
         (here / "photos" / name).mkdir(parents=True)
         for number in range(30):
             pixels = rng.normal(level, 3, (40, 40 + number, 3)).astype(np.uint8)
@@ -58,7 +59,11 @@ def test_own_model_and_then_a_new_attack(here):
     (here / "more.yaml").write_text(yaml.safe_dump({"experiments": {"mine": {"attacks": added}}}))
     second = project.command("run", "--configfile", "mine.yaml", "more.yaml")
     assert second.stderr.count("rule attack:") == 1
-    assert project.table().groupby("attack")["success"].any()["hill_climb"]
+    assert project.table().query("attack == 'hill_climb'")["queries"].gt(1).sum() == 20
+    found = toys.run(
+        "my_attacks.py:hill_climb", toys.Linear(), *toys.data(toys.Linear()), epsilon=1
+    )
+    assert found.table["success"].any()
 
 
 @pytest.mark.parametrize(

@@ -39,24 +39,30 @@ def ppba(
     """Nudge every coefficient down, up or not at all, avoiding the moves that have failed most."""
     ball, (_, height, width) = task.ball, task.image.shape
     places = low_frequencies(task, coefficients, first_square)
-    spectrum = np.zeros([axis.max() + 1 for axis in places], np.float32)
-    flat_places, each = np.ravel_multi_index(places, spectrum.shape), np.arange(len(places[0]))
-    failures = np.ones((3, len(each)), np.float32)
-    current, loss = np.zeros(len(each), np.float32), task.margin(task.clean_scores)
+    current = np.zeros([axis.max() + 1 for axis in places], np.float32)
+    steps, loss = np.zeros_like(current), task.margin(task.clean_scores)
+    steps[places] = step
+    # One more than the failures of each coefficient's moves: down, stay and up.
+    counts = np.full((3, *current.shape), 2, np.float32)
     while True:
-        down, stay, up = 1 / (1 + failures)
-        draw = task.noise.uniform(len(each)) * (down + stay + up)
-        moves = (draw > down).astype(np.int8) + (draw > down + stay)
-        candidate = current + np.float32(step) * (moves - 1)
+        odds = np.reciprocal(counts)
+        not_up = odds[0] + odds[1]
+        draw = task.noise.uniform(*current.shape) * (not_up + odds[2])
+        down, up = (draw < odds[0]).astype(np.float32), (draw > not_up).astype(np.float32)
+        candidate = current + steps * (up - down)
         if ball.norm == "l2":
             candidate *= ball.epsilon / max(length(candidate), ball.epsilon)
-        spectrum.reshape(-1)[flat_places] = candidate
-        image = ball.project(task.image + inverse_dct(spectrum, height, width))
-        candidate_loss = task.margin((yield Query(image)))
+        # The engine clips, and under l2 the coefficients are in the ball already.
+        image = task.image + inverse_dct(candidate, height, width)
+        candidate_loss = task.margin(
+            (yield Query(image if ball.norm == "l2" else ball.project(image)))
+        )
         if candidate_loss > loss:
             current, loss = candidate, candidate_loss
         else:
-            failures[moves, each] += 1
+            counts[0] += down
+            counts[1] += 1 - down - up
+            counts[2] += up
 
 
 def low_frequencies(task: Task, count: int, first_square: int) -> tuple[Array, ...]:

@@ -116,14 +116,15 @@ def _tiles(task: Task) -> Array:
 
 def _energy(offset: Array) -> Array:
     """The squared norm of each channel."""
-    return np.einsum("chw,chw->c", offset, offset)[:, None, None]
+    return np.add.reduce(offset * offset, axis=(1, 2), keepdims=True)
 
 
 def _move_mass(task: Task, current: Array, side: int) -> Array:
     """Empty one window, and spend what that frees on a new pattern in another."""
     random, epsilon = task.noise.rng.random, task.ball.epsilon
     side = min(max(side, 3) | 1, *current.shape[1:])
-    filled, emptied = (_window(task, side, random(), random()) for _ in range(2))
+    filled = _window(task, side, random(), random())
+    emptied = _window(task, side, random(), random())
     offset = current - task.image
     unspent = max(epsilon**2 - length(offset) ** 2, 0) / len(offset)
     freed = _energy(offset[filled])
@@ -133,4 +134,5 @@ def _move_mass(task: Task, current: Array, side: int) -> Array:
     offset[emptied] = 0
     offset[filled] = patch * np.sqrt((unspent + freed) / (1e-20 + _energy(patch)))
     offset *= epsilon / (length(offset) or 1.0)
-    return clip(task.image + offset)
+    offset += task.image
+    return offset.clip(0.0, 1.0, out=offset)

@@ -90,18 +90,22 @@ def _runner(graph: bytes, threads: int, parts: int = 1, one_by_one: bool = False
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     names, pool = [each.name for each in session.get_inputs()], ThreadPoolExecutor(parts)
 
-    def run_part(arrays: list[Any], first: int, last: int) -> list[Any]:
-        size = 1 if one_by_one else last - first
-        feeds = ([array[row : row + size] for array in arrays] for row in range(first, last, size))
-        return [session.run(None, dict(zip(names, feed, strict=True)))[0] for feed in feeds]
-
     def run(*tensors: Tensor) -> Tensor:
         arrays, rows = [tensor.numpy() for tensor in tensors], len(tensors[0])
-        count = min(parts, rows)
-        ends = [rows * part // count for part in range(count + 1)]
-        others = [pool.submit(run_part, arrays, *ends[n : n + 2]) for n in range(1, count)]
-        found = run_part(arrays, *ends[:2]) + [each for job in others for each in job.result()]
-        return torch.from_numpy(np.concatenate(found))
+        # Threads take parts as they come free, so that a slow one delays no other.
+        size = 1 if one_by_one else rows if parts == 1 else max(1, rows // (4 * parts))
+        starts, found = iter(range(0, rows, size)), {}
+
+        def work() -> None:
+            for start in starts:
+                feed = zip(names, (array[start : start + size] for array in arrays), strict=True)
+                found[start] = session.run(None, dict(feed))[0]
+
+        others = [pool.submit(work) for _ in range(min(parts, rows) - 1)]
+        work()
+        for job in others:
+            job.result()
+        return torch.from_numpy(np.concatenate([found[start] for start in sorted(found)]))
 
     return run
 
