@@ -50,8 +50,9 @@ def _art(name: str, model: nn.Module, images: Array, labels: Array, **settings: 
 
 PEERS: dict[str, dict[str, Peer]] = {
     "square": {
-        "torchattacks": torchattacks_square,
-        "ART": partial(_art, "SquareAttack", eps=EPSILON, max_iter=10_000),
+        # With the share of 0.05 it is the same attack as ours, and needs a third of the queries.
+        "torchattacks": partial(torchattacks_square, p_init=0.05),
+        "ART": partial(_art, "SquareAttack", eps=EPSILON, max_iter=10_000, p_init=0.05),
     },
     "hopskipjump": {
         "foolbox": partial(_foolbox, "HopSkipJumpAttack"),

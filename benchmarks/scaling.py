@@ -6,16 +6,13 @@ import statistics
 import subprocess
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 import querybench
 from querybench.cli import snakemake_command
-from subjects import Subjects, parser
+from subjects import Subjects, in_a_new_process, parser
 
 ATTACKS = ["hopskipjump", "lhs_ba"]
 
@@ -31,11 +28,6 @@ def from_python(
     for attack in attacks:
         querybench.run_attack(attack, model, images, labels, norm="l2", epsilon=1, budget=budget)
     return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def in_a_new_process(*arguments: Any) -> tuple[float, float]:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(from_python, *arguments).result()
 
 
 def from_snakemake(arguments: argparse.Namespace, count: int, budget: int) -> float:
@@ -58,12 +50,15 @@ def main() -> None:
     arguments = options.parse_args()
     repeats = range(arguments.repeats)
     for count in (30, 300):
-        runs = [in_a_new_process(arguments, ATTACKS[:1], count, 200) for _ in repeats]
+        runs = [in_a_new_process(from_python, arguments, ATTACKS[:1], count, 200) for _ in repeats]
         seconds, memory = map(statistics.median, zip(*runs, strict=True))
         print(f"{count} images: {seconds:.1f} s, {memory:.0f} MB", flush=True)
     size = (arguments.grid_images, 2000)
     pairs = [
-        (in_a_new_process(arguments, ATTACKS, *size)[0], from_snakemake(arguments, *size))
+        (
+            in_a_new_process(from_python, arguments, ATTACKS, *size)[0],
+            from_snakemake(arguments, *size),
+        )
         for _ in repeats
     ]
     python, snakemake = map(statistics.median, zip(*pairs, strict=True))

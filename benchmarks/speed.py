@@ -1,6 +1,5 @@
 """Queries a second, ours and other libraries' in turn, with the same model, images and threads."""
 
-import copy
 import importlib
 import os
 import statistics
@@ -12,11 +11,11 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-import querybench
 from peers import EPSILON, PEERS, Enough, Peer
+from querybench import run_attack
 from querybench.engine.requests import Array
 from querybench.engine.runtime import default_device, device_name, true_float32
-from subjects import Subjects, parser, seed_everything
+from subjects import Subjects, in_a_new_process, parser, seed_everything
 
 # The images, and the budget for each.
 SIZES = {"square": (1000, 10_000), "hopskipjump": (100, 2000), "boundary": (100, 2000)}
@@ -42,13 +41,16 @@ class Meter(nn.Module):
             raise Enough
         self.seen.update(self._marks(images))
         self.own_seconds += time.perf_counter() - start
-        return self.model(images)
+        return self.model(images.float())
 
 
 def peer_rate(
     peer: Peer, model: nn.Module, images: Array, labels: Array, budget: int, seconds: float
 ) -> float:
-    meter = Meter(copy.deepcopy(model).to(default_device()), images, len(images) * budget, seconds)
+    for library in ("torchattacks", "foolbox", "art.attacks.evasion"):
+        importlib.import_module(library)
+    seed_everything(0)
+    meter = Meter(model.to(default_device()), images, len(images) * budget, seconds)
     start = time.perf_counter()
     with suppress(Enough):
         peer(meter.eval(), images, labels)
@@ -60,7 +62,7 @@ def our_rate(attack: str, model: nn.Module, images: Array, labels: Array, budget
     norm, epsilon = ("linf", EPSILON) if attack == "square" else ("l2", 1.0)
     with tempfile.TemporaryDirectory() as os.environ["QUERYBENCH_CACHE"]:
         start = time.perf_counter()
-        table = querybench.run_attack(
+        table = run_attack(
             attack, model, images, labels, norm=norm, epsilon=epsilon, budget=budget
         ).table
         return (table["queries"] - table["skipped_queries"]).sum() / (time.perf_counter() - start)
@@ -93,8 +95,6 @@ def main() -> None:
     subjects = Subjects(arguments.configfile)
     model = subjects.model(arguments.target)
     images, labels = subjects.images(arguments.dataset, arguments.target, 1000)
-    for library in ("torchattacks", "foolbox", "art.attacks.evasion"):
-        importlib.import_module(library)
     print(f"{device_name(default_device())}, {torch.get_num_threads()} threads")
     for attack in arguments.attacks:
         count, budget = SIZES[attack]
@@ -102,14 +102,13 @@ def main() -> None:
         rates: dict[str, list[float]] = {
             name: [] for name in ("querybench", "peak", *PEERS[attack])
         }
-        for repeat in range(arguments.repeats):
+        for _ in range(arguments.repeats):
             rates["peak"].append(limit(model, images[0]))
-            rates["querybench"].append(our_rate(attack, *job))
+            rates["querybench"].append(in_a_new_process(our_rate, attack, *job))
             for name, peer in PEERS[attack].items():
-                seed_everything(repeat)
                 # Its rate changes as images end, so only a whole run is a fair sample.
                 seconds = float("inf") if name == "torchattacks" else arguments.peer_seconds
-                rates[name].append(peer_rate(peer, *job, seconds))
+                rates[name].append(in_a_new_process(peer_rate, peer, *job, seconds))
         print(f"{attack}, {count:,} images: queries a second, and ours divided by that")
         for name, found in rates.items():
             rate, each = statistics.median(found), ", ".join(f"{rate:,.0f}" for rate in found)

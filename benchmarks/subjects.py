@@ -1,8 +1,11 @@
 """The models and images that benchmarks run on, named in a config as for the workflow."""
 
 import argparse
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +20,8 @@ from querybench.pipeline.fetching import link_download
 from querybench.pipeline.judging import first_correct, judging
 from querybench.planning.catalogue import Catalogue
 from querybench.planning.steps import Piece, Steps
+
+T = TypeVar("T")
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -51,6 +56,12 @@ class Subjects:
         with judging(self._fetched(self.catalogue.model(target)), None, split) as judge:
             chosen = first_correct([judge], split.order.tolist(), count)
         return split.images(chosen, judge.geometry), split.dataset.labels[chosen]
+
+
+def in_a_new_process(function: Callable[..., T], *arguments: Any) -> T:
+    """The engine tunes the memory allocator, which would also speed up whatever ran after it."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def seed_everything(seed: int) -> None:

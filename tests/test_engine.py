@@ -13,7 +13,7 @@ from querybench.engine import run as engine_run
 from querybench.engine.ball import Ball
 from querybench.engine.losses import CrossEntropy, Margin
 from querybench.engine.noise import Noise
-from toys import SHAPE, Linear, Watched, constant, data, run
+from toys import LABEL_ONLY, SHAPE, Linear, Watched, constant, data, run
 
 GREY = np.full((1, *SHAPE), 0.5, np.float32)
 
@@ -98,12 +98,17 @@ def test_a_label_only_attack_gets_labels_alone_and_runs_on():
     assert result.curves["distance"].tolist() == pytest.approx([0.4, 0.2, 0.15])
 
 
-def test_a_target_that_gives_only_labels():
+@pytest.mark.parametrize("name", LABEL_ONLY)
+def test_a_target_that_gives_only_labels(name):
     model = Linear()
-    images, labels = data(model)
-    expected = run("lhs_ba", model, images, labels).curves
-    found = run("lhs_ba", lambda x: model(x).argmax(dim=1), images, labels).curves
-    pd.testing.assert_frame_equal(found, expected)
+    images, labels = data(model, 12)
+    # The last class is not among the images.
+    images, labels = images[labels < 3], labels[labels < 3]
+    expected, found = (
+        run(name, target, images, labels, budget=600).table["distance"]
+        for target in (model, lambda x: model(x).argmax(dim=1))
+    )
+    assert found.notna().all() and found.mean() == pytest.approx(expected.mean(), rel=0.1)
     with pytest.raises(QuerybenchError, match="only labels"):
         run("square", lambda x: model(x).argmax(dim=1), images, labels)
 

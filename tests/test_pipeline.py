@@ -125,6 +125,21 @@ def test_shards_and_seeds_change_no_row(project, tmp_path):
     assert rows.loc[0, "distance"].tolist() != rows.loc[1, "distance"].tolist()
 
 
+def test_a_model_that_gives_only_labels_gets_the_label_only_attacks(tmp_path):
+    project = Project(tmp_path).create()
+    (tmp_path / "labels.py").write_text(
+        "import torch\nfrom nets import Linear\n"
+        "def build():\n"
+        "    model = Linear()\n"
+        "    model.load_state_dict(torch.load('mine.pth'))\n"
+        "    return lambda images: model(images.cpu()).argmax(dim=1)\n"
+    )
+    models = project.config["models"] | {"mine": {"module": "labels.py:build", "labels_only": True}}
+    project.configure(config={"models": models}, attacks=["square", "scout_label"]).run()
+    assert set(project.table()["attack"]) == {"scout_label"}
+    assert project.table()["distance"].notna().all()
+
+
 def test_a_bad_config_is_refused_without_a_traceback(tmp_path):
     output = Project(tmp_path).create(attacks=["sqare"]).run(fails=True)
     assert "experiments.mine.attacks[0]: unknown attack 'sqare'. Did you mean 'square'?" in output

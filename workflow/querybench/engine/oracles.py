@@ -9,7 +9,7 @@ import torch
 
 from querybench.engine.requests import Array
 from querybench.engine.runtime import Network, evaluating, true_float32
-from querybench.engine.surrogate import Surrogate
+from querybench.engine.surrogate import Surrogate, output_width
 from querybench.engine.target import Defence, Target
 from querybench.engine.tuning import Tuner
 
@@ -26,6 +26,10 @@ class Oracles:
     def __post_init__(self) -> None:
         self.members = len(self.networks)
         self._surrogates: dict[int | None, Surrogate] = {}
+        if self.target.label_only and self.networks and self.networks[0] is not self.target.network:
+            # Labels do not say how many classes there are, but a surrogate does.
+            classes = output_width(self.networks[0], self.probe, self.tuner)
+            self.target.classes = max(self.target.classes, classes + 1)
 
     def surrogate(self, member: int | None) -> Surrogate:
         """One member of the ensemble, or all of them."""
@@ -42,7 +46,8 @@ class Oracles:
 
     def _differentiable(self, networks: Sequence[Network]) -> Surrogate:
         with self.tuner.lock:
-            return Surrogate(networks, self.probe, self.target.classes, self.tuner)
+            classes = self.target.classes - self.target.label_only
+            return Surrogate(networks, self.probe, classes, self.tuner)
 
     @property
     def model_seconds(self) -> float:

@@ -1,7 +1,7 @@
 """Gradients of one model, or of the mean logits of several."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,6 +21,15 @@ from querybench.usercode import blamed
 Gradients = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 # About as many small batches as take the time of compiling.
 BATCHES_BEFORE_COMPILING = 300
+
+
+def output_width(network: Network, probe: Array, tuner: Tuner) -> int:
+    with _blamed(probe), torch.no_grad():
+        return unwrap(network(torch.tensor(probe[:2], device=tuner.device))).shape[-1]
+
+
+def _blamed(probe: Array) -> AbstractContextManager[None]:
+    return blamed(f"the surrogate failed on images of shape {probe.shape[1:]}")
 
 
 class Surrogate(Batched):
@@ -50,10 +59,7 @@ class Surrogate(Batched):
 
     def _check(self, network: Network) -> Array:
         probe = self.probe
-        with (
-            blamed(f"the surrogate failed on images of shape {probe.shape[1:]}"),
-            torch.enable_grad(),
-        ):
+        with _blamed(probe), torch.enable_grad():
             output = unwrap(network(self._tensor(probe).requires_grad_().clone()))
         self.passes += len(probe)
         if not output.requires_grad:
@@ -109,7 +115,7 @@ class Surrogate(Batched):
             if isinstance(detail, Loss):
                 goal[detail.chosen], goal[-1] = -detail.sign, detail.sharpness
             else:
-                goal[:-1] = detail
+                goal[:-1] = detail[: self.classes]
         gradients = run(self._tensor(batch), self._tensor(goals))
         self.passes += len(batch)
         return gradients.nan_to_num(0.0, 0.0, 0.0).contiguous().cpu().numpy()

@@ -16,7 +16,7 @@ from querybench.files import cache_folder, read_json, write_json
 
 LARGEST_BATCH = {"cpu": 256, "cuda": 2048}
 LARGEST_VALUES = 2**25
-SLOWEST_PASS = 0.1
+SLOWEST_PASS = 0.06
 SECONDS_BEFORE_COMPILING = 3
 Trials = Mapping[str, Callable[[Array], object]]
 
@@ -73,7 +73,7 @@ class Tuner:
 
 def _best_size(name: str, run: Callable[[Array], object], probe: Array, most: int) -> Choice:
     tried: list[Choice] = []
-    for size in (2**power for power in range(most.bit_length())):
+    for size in sorted({min(4**power, most) for power in range(7)}):
         try:
             seconds = _seconds(run, probe[np.arange(size) % len(probe)])
         except torch.OutOfMemoryError:
@@ -81,8 +81,7 @@ def _best_size(name: str, run: Callable[[Array], object], probe: Array, most: in
                 raise
             break
         tried.append(Choice(name, size, size / seconds))
-        rates = [choice.rate for choice in tried]
-        level = size >= 32 and max(rates[-2:]) < 1.03 * max(rates[:-2])
+        level = size >= 64 and tried[-1].rate < 1.15 * max(choice.rate for choice in tried[:-1])
         if level or (seconds > SLOWEST_PASS and size >= torch.get_num_threads()):
             break
     # A larger batch also spreads the engine's own work over more queries.
@@ -98,7 +97,7 @@ def _last_near_best(choices: Sequence[Choice], share: float) -> Choice:
 def _seconds(run: Callable[[Array], object], batch: Array) -> float:
     """The fastest of a few passes; the first of a new size also builds kernels."""
     times: list[float] = []
-    while len(times) < 2 or (len(times) < 5 and sum(times) < 0.05):
+    while len(times) < 2 or (len(times) < 4 and sum(times) < 0.04):
         start = time.perf_counter()
         run(batch)
         times.append(time.perf_counter() - start)

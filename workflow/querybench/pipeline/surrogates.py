@@ -32,7 +32,10 @@ def check_surrogate(spec: dict[str, Any], output: Path) -> None:
             )
         with open_oracles(model, [model], probe, sample["classes"], tuner) as oracles:
             classes = oracles.target.classes
-            if classes != sample["classes"]:
+            # A target that gives only labels may have more classes than the data shows.
+            if classes < sample["classes"] or (
+                classes > sample["classes"] and not sample["labels_only"]
+            ):
                 raise QuerybenchError(
                     f"it has {classes} classes, but the target has {sample['classes']}"
                 )
