@@ -30,7 +30,7 @@ experiments:
     dataset: cifar10
     targets: [resnet20]
     surrogate: resnet56
-    attacks: [scout, &gfcs {name: gfcs, step: [0.2, 0.5, 1.0]}, switch, switch_rgf, square]
+    attacks: [scout, &gfcs {name: gfcs, step: [0.05, 0.1, 0.2, 0.5, 1.0]}, switch, switch_rgf, square]
     threats: &untargeted [&l2 {norm: l2, epsilon: 1.0}, {norm: linf, epsilon: 8/255}]
     images: 200
     budget: 1000
