@@ -37,7 +37,7 @@ class Referee(nn.Module):
         return np.array(self.distances[:budget])
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        scores = self.fast(images.detach().float().contiguous())
+        scores = torch.from_numpy(self.fast.start(images.detach().float().contiguous().numpy())())
         far = (images - self.image).flatten(1).norm(dim=1)
         self.distances += far.where(scores.argmax(dim=1) != self.label, torch.inf)[far > 0].tolist()
         if len(self.distances) >= self.budget:

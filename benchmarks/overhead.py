@@ -1,11 +1,13 @@
 """Each attack's rate, as a share of the best bare rate of the models that it calls."""
 
+import argparse
 import itertools
 import statistics
 import time
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
 from querybench.authoring import Attack
 from querybench.engine.batched import Batched
@@ -15,16 +17,23 @@ from querybench.engine.run import attack_images
 from querybench.engine.runtime import default_device
 from querybench.engine.task import Case, Setup
 from querybench.engine.tuning import Tuner
+from querybench.models.classifier import Classifier
 from querybench.registry import built_in
 from subjects import Subjects, parser
 
+STACKED = ("cgba", "hopskipjump", "lhs_ba", "prgf", "rgf")
+
 
 def bare_rate(model: Batched, images: Array, detail: object) -> float:
-    """Full batches, on the backend and at the size that tuning found best."""
-    batch = images[np.arange(model.batch_size) % len(images)]
-    start, passes = time.perf_counter(), 0
-    while time.perf_counter() - start < 0.2:
-        passes += len(model.answer(batch, [(detail, len(batch))]))
+    """Full batches, back to back, on the backend and at the size that tuning found best."""
+    batch = model.empty(model.batch_size, *images.shape[1:])
+    batch[:] = images[np.arange(len(batch)) % len(images)]
+    owners, start = [(detail, len(batch))], time.perf_counter()
+    passes, pending = len(batch), model.submit(batch, owners)
+    while time.perf_counter() - start < 0.15:
+        earlier, pending = pending, model.submit(batch, owners)
+        passes += len(earlier())
+    pending()
     return passes / (time.perf_counter() - start)
 
 
@@ -50,17 +59,29 @@ def share(
     return float(np.divide(passes, rates).sum()) / elapsed
 
 
+def chosen(arguments: argparse.Namespace) -> tuple[Classifier, Classifier, Array, Array]:
+    """The target, the surrogate, and 64 images with their labels."""
+    subjects, names = Subjects(arguments.configfile), (arguments.target, arguments.surrogate)
+    if not arguments.untrained:
+        target, surrogate = map(subjects.model, names)
+        return target, surrogate, *subjects.images(arguments.dataset, arguments.target, 64)
+    images = subjects.first_images(arguments.dataset, arguments.target, 64)
+    target, surrogate = (subjects.untrained(name, images) for name in names)
+    scores = target.to(default_device())(torch.from_numpy(images).to(default_device()))
+    return target, surrogate, images, scores.argmax(dim=1).cpu().numpy()
+
+
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--attacks", nargs="+", default=list(built_in()))
     options.add_argument("--budget", type=int, default=150)
+    options.add_argument("--stack-budget", type=int, default=0, help="for attacks with many probes")
     options.add_argument("--seconds", type=float, default=2.0)
     options.add_argument("--first-norm", action="store_true", help="l2 alone, where there is one")
     options.add_argument("--repeats", type=int, default=3)
+    options.add_argument("--untrained", action="store_true", help="fetch no weights")
     arguments = options.parse_args()
-    subjects = Subjects(arguments.configfile)
-    target, surrogate = subjects.model(arguments.target), subjects.model(arguments.surrogate)
-    images, labels = subjects.images(arguments.dataset, arguments.target, 64)
+    target, surrogate, images, labels = chosen(arguments)
     cases = [Case(n, images[n], int(labels[n])) for n in range(len(images))]
     tuner = Tuner(default_device(), images=1000, budget=10_000)
     with open_oracles(target, [surrogate], images[:8], 0, tuner) as oracles:
@@ -70,7 +91,10 @@ def main() -> None:
             shares = {}
             for norm in attack.norms[: 1 if arguments.first_norm else None]:
                 epsilon = 8 / 255 if norm == "linf" else (images[0].size / 3072) ** 0.5
-                setup = Setup(norm, epsilon, False, arguments.budget, images.shape[1:])
+                # An untrained model is so easily fooled that no attack would get going.
+                epsilon /= 30 if arguments.untrained else 1
+                budget = max(arguments.budget, arguments.stack_budget * (attack.name in STACKED))
+                setup = Setup(norm, epsilon, False, budget, images.shape[1:])
                 runs = [
                     share(attack, setup, oracles, cases, arguments.seconds)
                     for _ in range(arguments.repeats)

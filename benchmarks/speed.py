@@ -5,6 +5,7 @@ import os
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import suppress
 
 import torch
@@ -70,16 +71,16 @@ def our_rate(attack: str, model: nn.Module, images: Array, labels: Array, budget
 
 @torch.no_grad()
 def limit(model: nn.Module, image: Array) -> float:
-    """Images a second at the float32 peak, which a large convolution comes nearest to."""
+    """Images a second at the CPU's float32 peak, which a large convolution comes nearest to."""
     with FlopCounterMode(display=False) as counter:
         model(torch.from_numpy(image[None]))
-    layout, device, fastest = torch.channels_last, default_device(), float("inf")
-    weight = torch.rand(256, 256, 3, 3).to(device, memory_format=layout)
-    batch = torch.rand(16, 256, 34, 34).to(device, memory_format=layout)
-    with true_float32(device):
+    layout, fastest = torch.channels_last, float("inf")
+    weight = torch.rand(256, 256, 3, 3).to(memory_format=layout)
+    batch = torch.rand(16, 256, 34, 34).to(memory_format=layout)
+    with true_float32(torch.device("cpu")):
         for _ in range(20):
             start = time.perf_counter()
-            torch.conv2d(batch, weight)[0, 0, 0, 0].item()
+            torch.conv2d(batch, weight)
             fastest = min(fastest, time.perf_counter() - start)
     return 2 * weight.numel() * 16 * 32 * 32 / fastest / counter.get_total_flops()
 
@@ -99,12 +100,11 @@ def main() -> None:
     for attack in arguments.attacks:
         count, budget = SIZES[attack]
         job = (model, images[:count], labels[:count], budget)
-        rates: dict[str, list[float]] = {
-            name: [] for name in ("querybench", "peak", *PEERS[attack])
-        }
+        rates: dict[str, list[float]] = defaultdict(list)
         for _ in range(arguments.repeats):
-            rates["peak"].append(limit(model, images[0]))
             rates["querybench"].append(in_a_new_process(our_rate, attack, *job))
+            if default_device().type == "cpu":
+                rates["peak"].append(in_a_new_process(limit, model, images[0]))
             for name, peer in PEERS[attack].items():
                 # Its rate changes as images end, so only a whole run is a fair sample.
                 seconds = float("inf") if name == "torchattacks" else arguments.peer_seconds

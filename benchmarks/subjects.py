@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 import yaml
+from torch.optim.swa_utils import update_bn
 
 from querybench.config.load import load_config
 from querybench.datasets.splits import open_split
 from querybench.engine.requests import Array
+from querybench.engine.runtime import default_device
 from querybench.models.classifier import Classifier
-from querybench.models.loading import load_model
+from querybench.models.loading import build_model, load_model
 from querybench.pipeline.fetching import link_download
 from querybench.pipeline.judging import first_correct, judging
 from querybench.planning.catalogue import Catalogue
@@ -50,6 +52,19 @@ class Subjects:
     def model(self, name: str) -> Classifier:
         return load_model(self._fetched(self.catalogue.model(name))).eval().requires_grad_(False)
 
+    def untrained(self, name: str, images: Array) -> Classifier:
+        """Without its weights, but with batch norm set on the images, so that its answers vary."""
+        model = build_model(self.catalogue.model(name).spec, {}).to(default_device())
+        with torch.no_grad():
+            update_bn([torch.from_numpy(images)], model, default_device())
+        return model.eval().requires_grad_(False).cpu()
+
+    def first_images(self, dataset: str, target: str, count: int) -> Array:
+        """Whether or not the target gets them right."""
+        split = open_split(self._fetched(self.catalogue.dataset(dataset)), "test")
+        geometry = build_model(self.catalogue.model(target).spec, {}).geometry
+        return split.images(split.order[:count], geometry)
+
     def images(self, dataset: str, target: str, count: int) -> tuple[Array, Array]:
         """The images that the workflow would attack, and their labels."""
         split = open_split(self._fetched(self.catalogue.dataset(dataset)), "test")
@@ -60,8 +75,14 @@ class Subjects:
 
 def in_a_new_process(function: Callable[..., T], *arguments: Any) -> T:
     """The engine tunes the memory allocator, which would also speed up whatever ran after it."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["torch", "pandas", "torchattacks", "foolbox", "art"])
+    with ProcessPoolExecutor(1, context, _open_device) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def _open_device() -> None:
+    torch.zeros(1, device=default_device())
 
 
 def seed_everything(seed: int) -> None:

@@ -7,10 +7,12 @@ import torch
 from torch import nn
 
 from querybench.engine import compiled, scheduler, surrogate, tuning
+from querybench.engine.batched import Batched
 from querybench.engine.folding import Folded
 from querybench.engine.losses import CrossEntropy, Margin
 from querybench.engine.oracles import open_oracles
 from querybench.engine.purity import is_pure
+from querybench.engine.sessions import Session
 from querybench.models.architectures import densenet, resnets, small
 from toys import EVERY_FORM, SHAPE, Linear, Watched, convolutional, data, run
 
@@ -32,11 +34,23 @@ def settled(build):
 @pytest.mark.parametrize("network", NETWORKS)
 def test_every_backend_gives_the_plain_scores(network):
     model, images = settled(NETWORKS[network])
-    backends = compiled.forward_backends(model, images[:1]) | {"folded": Folded(model, images[:1])}
-    backends["parts"] = compiled._runner(compiled._export(model, [images[:1]], True), 1, parts=2)
+    sessions = [*compiled.forward_backends(model, images[:1]).values()]
+    sessions.append(Session(compiled._export(model, [images[:1]], True), lanes=3))
     with torch.no_grad():
-        for backend in backends.values():
-            assert torch.allclose(backend(images), model(images), atol=1e-5)
+        expected = model(images).numpy()
+        assert np.allclose(Folded(model, images[:1])(images), expected, atol=1e-5)
+    for session in sessions:
+        first, second = session.start(images[:4].numpy()), session.start(images[4:].numpy())
+        assert np.allclose(
+            np.concatenate([second(), first()]), expected[[4, 0, 1, 2, 3]], atol=1e-5
+        )
+
+
+def test_a_part_that_fails_on_another_thread_fails_its_batch():
+    model, images = settled(NETWORKS["max pooling"])
+    session = Session(compiled._export(model, [images[:1]], True), lanes=3)
+    with pytest.raises(Exception, match="invalid dimensions"):
+        session.start(images[:, :2].numpy())()
 
 
 @pytest.mark.parametrize("network", NETWORKS)
@@ -51,7 +65,7 @@ def test_folded_and_compiled_gradients_are_autograd_s(network):
     with open_oracles(model, [model], images.numpy(), 10, tuning.Tuner(CPU, 4)) as oracles:
         guide = oracles.surrogate(None)
         for form in (guide._run, guide._compile()):
-            found = guide._call(form, images[:3].numpy(), details)
+            found = guide._call(form, images[:3].numpy(), details)()
             assert np.linalg.norm(found - expected.numpy()) < 0.01 * expected.norm()
 
 
@@ -132,14 +146,24 @@ def test_the_choice_is_measured_once():
     assert len(calls) == measured > 0
 
 
+def test_a_backend_that_beats_the_favourite_is_chosen(monkeypatch):
+    monkeypatch.setattr(tuning, "_seconds", lambda run, batch: run(len(batch)))
+    trials = {"slow": lambda n: n * 9e-4, "fast": lambda n: n * 1e-5, "hoped": lambda n: n * 1e-4}
+    assert tuning._best(trials, np.zeros((1, 3)), (1, 4, 64, 256)).backend == "fast"
+
+
+@pytest.mark.parametrize("workers", [1, 3])
 @pytest.mark.parametrize(("name", "norm"), EVERY_FORM)
-def test_overlapping_attacks_with_the_device_changes_no_row(name, norm, monkeypatch):
+def test_working_beside_the_device_changes_no_row(name, norm, workers, monkeypatch):
     model = Linear()
     images, labels = data(model, 8)
     expected = run(name, model, images, labels, norm, budget=70)
+    monkeypatch.setattr(Batched, "overlaps", True)
+    monkeypatch.setattr(Batched, "portion", lambda _, rows: min(8, 2 ** (rows.bit_length() - 1)))
     monkeypatch.setattr(scheduler, "WORTH_OVERLAP", 2)
-    overlapping = scheduler.Scheduler.__init__
-    monkeypatch.setattr(scheduler.Scheduler, "__init__", lambda *args: overlapping(*args[:3], True))
+    monkeypatch.setattr(scheduler, "WORTH_THREADS", 0)
+    usual = scheduler.Scheduler.__init__
+    monkeypatch.setattr(scheduler.Scheduler, "__init__", lambda *args: usual(*args[:3], workers))
     found = run(name, model, images, labels, norm, budget=70)
     pd.testing.assert_frame_equal(found.table, expected.table)
     assert found.check_passes == expected.check_passes

@@ -50,6 +50,11 @@ def test_four_jobs_take_turns_on_two_devices_and_a_kill_frees_one(hold):
     assert fourth.stdout.readline().strip() == held[first]
 
 
+def test_jobs_that_may_share_spread_out_first(hold):
+    held = [hold("3,5", QUERYBENCH_SEATS="2").stdout.readline().strip() for _ in range(4)]
+    assert held == ["3", "5", "3", "5"]
+
+
 def test_a_scheduler_s_jobs_each_keep_their_own_device_0(hold):
     jobs = [hold("0", SLURM_JOB_ID=number) for number in "12"]
     assert [job.stdout.readline() for job in jobs] == ["0\n", "0\n"]
@@ -65,6 +70,17 @@ def test_four_pipeline_jobs_never_share_a_device_even_without_a_limit(tmp_path):
     assert len(spans) == 4 and set(log["device"]) == {3, 5}
     for _, on_one in spans.groupby("device"):
         assert (on_one["min"].to_numpy()[1:] > on_one["max"].to_numpy()[:-1]).all()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="its made-up devices may exist here")
+def test_jobs_per_gpu_shares_no_more_devices_than_the_limit(tmp_path):
+    project = Project(tmp_path).create(attacks=["paced.py:paced"], seed=[0, 1], images=4)
+    config = {"batch_size": 1, "jobs_per_gpu": 2}
+    project.configure(config=config, **project.config["experiments"]["mine"])
+    devices = {"CUDA_VISIBLE_DEVICES": "3,5", "TMPDIR": str(tmp_path)}
+    project.run("--resources", "gpu=1", cores=2, **devices)
+    log = pd.read_csv(tmp_path / "opened.txt", sep=" ", names=["job", "device", "time"])
+    assert log["job"].nunique() == 2 and set(log["device"]) == {3}
 
 
 @given(st.integers(1, 64), st.integers(1, 64), st.integers(0, 4), st.integers(1, 99))

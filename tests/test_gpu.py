@@ -2,14 +2,17 @@
 
 import math
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
 
-from querybench.engine import surrogate, tuning
+from querybench.engine import scheduler, tuning
 from querybench.engine.oracles import open_oracles
 from querybench.engine.replay import Replayed
-from toys import EVERY_FORM, SHAPE, convolutional, data, run
+from querybench.models.architectures import resnets
+from toys import EVERY_FORM, SHAPE, Watched, convolutional, data, run
 
 pytestmark = pytest.mark.gpu
 
@@ -29,17 +32,15 @@ def test_tf32_is_off():
 
 
 def test_graphs_give_the_plain_scores_at_every_size():
-    model, images = convolutional().cuda(), torch.rand(70, *SHAPE, device="cuda")
-    replayed = Replayed(model)
+    model, images = convolutional().cuda(), torch.rand(300, *SHAPE, device="cuda")
+    replayed = Replayed(model, images.device)
     with torch.no_grad():
-        for rows in (1, 3, 16, 2, 64, 70):
+        for rows in (1, 3, 16, 2, 64, 300, 70, 1):
             assert torch.allclose(replayed(images[:rows]), model(images[:rows]), atol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "norm"), EVERY_FORM)
-def test_results_agree_with_the_cpu_s(name, norm, monkeypatch):
-    monkeypatch.setattr(tuning, "SECONDS_BEFORE_COMPILING", 0)
-    monkeypatch.setattr(surrogate, "BATCHES_BEFORE_COMPILING", 5)
+def test_results_agree_with_the_cpu_s(name, norm):
     model = convolutional()
     images, labels = data(model, 100)
     options = {"surrogate": convolutional(1), "budget": 300, "batch_size": None}
@@ -51,3 +52,73 @@ def test_results_agree_with_the_cpu_s(name, norm, monkeypatch):
         for device in ("cpu", "cuda")
     )
     assert abs(cpu.mean() - gpu.mean()) <= 3 * math.hypot(cpu.sem(), gpu.sem()) + 1e-9
+
+
+ON_GPU = {"device": "cuda", "batch_size": None, "surrogate": convolutional(1)}
+
+
+@pytest.mark.parametrize("name", ["scout", "switch_rgf", "lhs_ba"])
+def test_a_rerun_on_threads_gives_the_same_examples(name, monkeypatch):
+    monkeypatch.setattr(scheduler, "WORTH_THREADS", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    torch.manual_seed(0)
+    model, guide = (resnets.resnet(8, classes=4).eval() for _ in range(2))
+    images, labels = data(model, 40, (3, 32, 32))
+    options = ON_GPU | {"surrogate": guide}
+    first, second = (run(name, model, images, labels, **options) for _ in range(2))
+    pd.testing.assert_frame_equal(first.table, second.table)
+    assert np.array_equal(first.examples, second.examples)
+
+
+def test_a_counting_model_sees_every_query_and_no_padding():
+    target = Watched(convolutional())
+    images, labels = data(target.model, 37)
+    result = run("switch_rgf", target, images, labels, **ON_GPU)
+    assert len(target.seen) == result.table["queries"].sum() + result.check_passes
+
+
+def test_both_models_are_replayed():
+    model = convolutional()
+    tuner = tuning.Tuner(torch.device("cuda"), images=100, budget=100)
+    with open_oracles(model, [convolutional(1)], data(model)[0], 4, tuner) as oracles:
+        assert "cuda graphs" in oracles.target.backend
+        assert "cuda graphs" in oracles.surrogate(None).backend
+
+
+class Branching(nn.Module):
+    """Reading a value on the host breaks off a capture."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner = convolutional()
+
+    def forward(self, images):
+        return self.inner(images / 255 if images.max() > 2 else images)
+
+
+def test_a_model_that_cannot_be_captured_runs_as_it_is():
+    model = Branching()
+    images, labels = data(model, 20)
+    found = run("switch", model, images, labels, **ON_GPU | {"surrogate": Branching()}).table
+    assert found["success"].any() and found["confirmed"].equals(found["success"])
+    assert torch.rand(2, device="cuda").isfinite().all()
+
+
+class Greedy(nn.Module):
+    """Asks for more memory than any card has, for over eight images."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner = convolutional()
+
+    def forward(self, images):
+        images.new_empty(2**40 if len(images) > 8 else 1)
+        return self.inner(images)
+
+
+@pytest.mark.parametrize("batch_size", [None, 64])
+def test_running_out_of_memory_lowers_the_batch_size(batch_size):
+    images, labels = data(convolutional(), 20)
+    options = ON_GPU | {"batch_size": batch_size, "surrogate": Greedy()}
+    found = run("switch_rgf", Greedy(), images, labels, **options).table
+    assert found["success"].any() and found["confirmed"].equals(found["success"])

@@ -120,11 +120,17 @@ def test_a_journal_keeps_only_whole_rows_with_whole_examples(tmp_path_factory, c
 
 def test_unfinished_images_hold_a_bounded_amount_of_work():
     class Model:
-        batch_size, rate, passes = 64, 1.0, 0
+        batch_size, rate, passes, overlaps = 64, 1.0, 0, False
 
-        def answer(self, batch, owners):
+        def portion(self, rows):
+            return min(rows, 64)
+
+        def empty(self, *shape):
+            return np.empty(shape)
+
+        def submit(self, batch, owners):
             self.passes += len(batch)
-            return batch
+            return lambda: batch
 
     def episode():
         for _ in range(100):

@@ -106,7 +106,7 @@ def run_attack(
                 f"class {classes - 1} is given, but the target has {oracles.target.classes} outputs"
             )
         if targeted and aims is None:
-            aims = (labels + 1) % (oracles.target.classes - oracles.target.label_only)
+            aims = (labels + 1) % oracles.target.classes
         if aims is not None and starts is None and attack.label_only:
             starts = _starts_among(images, labels, aims, indices)
         cases = [

@@ -73,7 +73,7 @@ def forecast(step: Step, images: int, seconds: float) -> Forecast:
     settings = job.attack.resolve(step.spec["settings"], job.setup)
     with job.oracles() as oracles:
         gradients = oracles.surrogate(None) if job.attack.gradients else None
-        each = 1 / oracles.target.rate + (1 / gradients.rate if gradients else 0)
+        each = oracles.query_seconds(bool(gradients))
         cut = min(budget, max(FEWEST_QUERIES, int(seconds / each / tried)))
         start, in_models, passes = time.perf_counter(), oracles.model_seconds, oracles.target.passes
         setup, cases = replace(job.setup, budget=cut), job.cases(range(tried))

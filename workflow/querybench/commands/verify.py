@@ -10,6 +10,7 @@ import numpy as np
 from querybench.engine.ball import Ball
 from querybench.engine.noise import Noise
 from querybench.engine.oracles import open_oracles
+from querybench.engine.recheck import ROUNDING
 from querybench.engine.runtime import default_device
 from querybench.engine.target import VOTES, Target
 from querybench.engine.tuning import Tuner
@@ -20,8 +21,6 @@ from querybench.pipeline.store import ImageFile
 from querybench.planning.digests import path_digest
 from querybench.reporting.stored import Cell, Results, grouped
 
-# A score-based example may lie so near the boundary that another batch size rounds it back.
-ROUNDING = 1e-5
 SHOWN = 5
 
 
@@ -58,9 +57,8 @@ def _target(results: Results, cell: Cell, images: ImageFile) -> Iterator[Target]
         raise QuerybenchError(f"the weights of {cell.target!r} are not those that were attacked")
     filtered = spec["defence"] and {"weights": [*map(moved, spec["defence"]["weights"])]}
     defence = load_defence(filtered and spec["defence"] | filtered)
-    probe = np.stack([images.read(place) for place in range(min(4, images.count))])
     tuner = Tuner(default_device(), VOTES, plain=True)
-    with open_oracles(model, [], probe, cell.sample["classes"], tuner, defence) as oracles:
+    with open_oracles(model, [], images.probe(), cell.sample["classes"], tuner, defence) as oracles:
         yield oracles.target
 
 
@@ -103,6 +101,7 @@ def _geometry_fault(row: dict[Any, Any], ball: Ball, example: Any, budget: int) 
 def _is_adversarial(row: dict[Any, Any], example: Any, target: Target) -> bool:
     votes = VOTES if target.random else 1
     scores = target.answer(np.stack([example] * votes), [(Noise(row["image"], 3), votes)])
+    # A score-based example may lie so near the boundary that another batch size rounds it back.
     near_top = scores >= scores.max(axis=1, keepdims=True) - ROUNDING * np.abs(scores).max()
     if row["target_class"] is None:
         return bool(np.delete(near_top, row["label"], axis=1).any(axis=1).mean() > 0.5)

@@ -273,3 +273,4 @@ class Config(Strict):
     defences: dict[str, Defence]
     experiments: dict[str, Experiment]
     batch_size: Count | None = None
+    jobs_per_gpu: Count = 1

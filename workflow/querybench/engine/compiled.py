@@ -5,29 +5,27 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.jit._trace import TracerWarning
 
-Function = Callable[..., Tensor]
+from querybench.engine.sessions import Session
 
 
-def forward_backends(model: nn.Module, example: Tensor) -> dict[str, Function]:
+def forward_backends(model: Any, example: Tensor) -> dict[str, Session]:
     """Threads share each layer or, if there are several, may each take a part of the batch."""
     graph, threads = _export(model, [example], any_batch=True), torch.get_num_threads()
-    backends = {"onnx": _runner(graph, threads)}
+    backends = {"onnx": Session(graph, threads)}
     if threads > 1:
-        backends["onnx in parts"] = _runner(graph, 1, threads)
+        backends["onnx in parts"] = Session(graph, lanes=threads)
     return backends
 
 
-def gradient_backend(gradients: Function, examples: Sequence[Tensor]) -> Function:
+def gradient_backend(gradients: Callable[..., Tensor], examples: Sequence[Tensor]) -> Session:
     """Trace forward and backward pass for one image. A batch is taken image by image."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -48,7 +46,7 @@ def gradient_backend(gradients: Function, examples: Sequence[Tensor]) -> Functio
     traced.graph.eliminate_dead_code()
     traced.recompile()
     graph = _export(traced, examples, any_batch=False)
-    return _runner(graph, 1, torch.get_num_threads(), one_by_one=True)
+    return Session(graph, lanes=torch.get_num_threads(), one_by_one=True)
 
 
 def _export(model: nn.Module, examples: Sequence[Tensor], any_batch: bool) -> bytes:
@@ -78,36 +76,6 @@ def _silenced() -> Iterator[None]:
     finally:
         os.dup2(kept, 1)
         os.close(kept)
-
-
-def _runner(graph: bytes, threads: int, parts: int = 1, one_by_one: bool = False) -> Function:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    # Idle threads would spin on the cores that the surrogate needs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    names, pool = [each.name for each in session.get_inputs()], ThreadPoolExecutor(parts)
-
-    def run(*tensors: Tensor) -> Tensor:
-        arrays, rows = [tensor.numpy() for tensor in tensors], len(tensors[0])
-        # Threads take parts as they come free, so that a slow one delays no other.
-        size = 1 if one_by_one else rows if parts == 1 else max(1, rows // (4 * parts))
-        starts, found = iter(range(0, rows, size)), {}
-
-        def work() -> None:
-            for start in starts:
-                feed = zip(names, (array[start : start + size] for array in arrays), strict=True)
-                found[start] = session.run(None, dict(feed))[0]
-
-        others = [pool.submit(work) for _ in range(min(parts, rows) - 1)]
-        work()
-        for job in others:
-            job.result()
-        return torch.from_numpy(np.concatenate([found[start] for start in sorted(found)]))
-
-    return run
 
 
 def _convolution_backward(

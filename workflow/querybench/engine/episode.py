@@ -76,7 +76,7 @@ class Episode:
         case.image.flags.writeable = False
         scores = yield from recheck.classify(self.target, case.image, self.defence_noise)
         shown = None if self.attack.label_only else scores[0]
-        self.task = Task(case, self.setup, self.target.classes, self.oracles.members, shown)
+        self.task = Task(case, self.setup, self.target.width, self.oracles.members, shown)
         if recheck.fooled(self.task, scores):
             outcome.success, outcome.distance = True, 0.0
             outcome.first_success = outcome.paper_queries = 0

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 
@@ -25,29 +24,35 @@ class Oracles:
 
     def __post_init__(self) -> None:
         self.members = len(self.networks)
-        self._surrogates: dict[int | None, Surrogate] = {}
+        self._surrogates: dict[int | str | None, Surrogate] = {}
         if self.target.label_only and self.networks and self.networks[0] is not self.target.network:
             # Labels do not say how many classes there are, but a surrogate does.
             classes = output_width(self.networks[0], self.probe, self.tuner)
-            self.target.classes = max(self.target.classes, classes + 1)
+            self.target.classes = max(self.target.classes, classes)
 
     def surrogate(self, member: int | None) -> Surrogate:
         """One member of the ensemble, or all of them."""
         member = None if self.members == 1 else member
         if member not in self._surrogates:
-            chosen = self.networks if member is None else [self.networks[member]]
-            self._surrogates[member] = self._differentiable(chosen)
+            self._prepare(member, self.networks if member is None else [self.networks[member]])
         return self._surrogates[member]
 
-    @cached_property
+    @property
     def true_gradient(self) -> Surrogate:
         """The target's own gradient, for observers."""
-        return self._differentiable([self.target.network])
+        self._prepare("true", [self.target.network])
+        return self._surrogates["true"]
 
-    def _differentiable(self, networks: Sequence[Network]) -> Surrogate:
+    def _prepare(self, key: int | str | None, networks: Sequence[Network]) -> None:
         with self.tuner.lock:
-            classes = self.target.classes - self.target.label_only
-            return Surrogate(networks, self.probe, classes, self.tuner)
+            if key not in self._surrogates:
+                self._surrogates[key] = Surrogate(
+                    networks, self.probe, self.target.classes, self.tuner
+                )
+
+    def query_seconds(self, gradients: bool) -> float:
+        """What one query, and perhaps one gradient, cost in full batches."""
+        return 1 / self.target.rate + (1 / self.surrogate(None).rate if gradients else 0)
 
     @property
     def model_seconds(self) -> float:
@@ -56,8 +61,8 @@ class Oracles:
     @property
     def white_box_passes(self) -> int:
         """Images that went through the target for a gradient."""
-        models = [*self._surrogates.values(), vars(self).get("true_gradient")]
-        return sum(m.passes for m in models if m and self.target.network in m.networks)
+        models = self._surrogates.values()
+        return sum(model.passes for model in models if self.target.network in model.networks)
 
 
 @contextmanager

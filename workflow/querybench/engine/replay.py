@@ -5,38 +5,56 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-SIZES = (1, 4, 16, 64)
+LARGEST_ROWS, LARGEST_VALUES = 256, 2**22
+
+
+def power_of_two(rows: int) -> int:
+    """The least one that is not below `rows`."""
+    return 1 << (rows - 1).bit_length()
 
 
 class Replayed:
-    """Pads a small batch to the next of a few sizes, each captured on first use."""
+    """Pads each batch to a power of two. The small sizes are captured on first use.
 
-    def __init__(self, function: Callable[..., Tensor]) -> None:
-        self.function = function
-        self.graphs: dict[int, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]] = {}
+    The graphs share their memory, so an output must be copied before the next call.
+    """
+
+    def __init__(self, function: Callable[..., Tensor], device: torch.device) -> None:
+        self.function, self.device = function, device
+        self._inputs: dict[int, list[Tensor]] = {}
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
+        self._pool, self._side = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
 
     def __call__(self, *tensors: Tensor) -> Tensor:
         rows = len(tensors[0])
-        if not (size := next((size for size in SIZES if size >= rows), 0)):
-            return self.function(*tensors)
-        with torch.cuda.device(tensors[0].device):
-            if size not in self.graphs:
-                self.graphs[size] = self._capture([t[[0] * size] for t in tensors])
-            graph, inputs, output = self.graphs[size]
-            for fixed, tensor in zip(inputs, tensors, strict=True):
-                fixed[:rows].copy_(tensor)
+        size = power_of_two(rows)
+        if size not in self._inputs:
+            self._inputs[size] = [t[:1].repeat_interleave(size, dim=0) for t in tensors]
+        inputs = self._inputs[size]
+        for fixed, tensor in zip(inputs, tensors, strict=True):
+            fixed[:rows].copy_(tensor)
+        if size > LARGEST_ROWS or inputs[0].numel() > LARGEST_VALUES:
+            return self._on_copies(inputs)[:rows]
+        with torch.cuda.device(self.device):
+            if size not in self._graphs:
+                self._graphs[size] = self._capture(inputs)
+            graph, output = self._graphs[size]
             graph.replay()
         return output[:rows]
 
-    def _capture(self, inputs: list[Tensor]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]:
-        # Kernels are chosen, and workspaces allocated, in passes before the capture.
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(2):
-                self.function(*(tensor.clone() for tensor in inputs))
-        torch.cuda.current_stream().wait_stream(side)
+    def _on_copies(self, inputs: list[Tensor]) -> Tensor:
+        return self.function(*(tensor.clone() for tensor in inputs))
+
+    def _capture(self, inputs: list[Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+        """`torch.cuda.graph` would also empty the allocator's caches, which takes far longer."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            output = self.function(*(tensor.clone() for tensor in inputs))
-        return graph, inputs, output
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._side):
+            # Kernels are chosen, and workspaces allocated, in a pass before the capture.
+            self._on_copies(inputs)
+            self._side.synchronize()
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            try:
+                return graph, self._on_copies(inputs)
+            finally:
+                graph.capture_end()

@@ -1,6 +1,6 @@
 """What an attack may yield, and what it is sent in return."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from querybench.engine.losses import Loss
 
 Array: TypeAlias = NDArray[Any]
+# Work that has been started. Calling it waits for the answer.
+Pending: TypeAlias = Callable[[], Array]
 
 
 @dataclass(slots=True)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
+
 from querybench.authoring import Attack
 from querybench.engine.episode import Episode, Outcome
 from querybench.engine.noise import Noise
@@ -35,15 +37,14 @@ def attack_images(
             "use a label-only attack such as 'lhs_ba'"
         )
     resolved = attack.resolve(settings, setup)
-    query_seconds = 1 / oracles.target.rate
-    if attack.gradients:
-        query_seconds += 1 / oracles.surrogate(None).rate
-    memory = MEMORY_BYTES // (4 * math.prod(setup.shape))
+    # A CPU's threads are the model's. Beside a GPU they are free for the attacks.
+    workers = torch.get_num_threads() if oracles.target.on_gpu else 1
+    memory = MEMORY_BYTES * max(1, workers // 4) // (4 * math.prod(setup.shape))
     stack = Noise.chunks(attack.stack, *setup.shape)[0].stop
-    limits = Limits(memory, stack, at_risk, setup.budget * query_seconds)
+    worst_case = setup.budget * oracles.query_seconds(bool(attack.gradients))
+    limits = Limits(memory, stack, at_risk, worst_case)
     episodes = (
         Episode(attack, resolved, setup, oracles, case, [OBSERVERS[n]() for n in observe]).run()
         for case in cases
     )
-    overlap = oracles.tuner.device.type != "cpu"
-    return Scheduler[Outcome](limits, attack.name, overlap).run(episodes)
+    return Scheduler[Outcome](limits, attack.name, workers).run(episodes)

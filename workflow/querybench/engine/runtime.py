@@ -34,20 +34,25 @@ def device_name(device: torch.device) -> str:
 
 @contextmanager
 def true_float32(device: torch.device) -> Iterator[None]:
-    """Turn off autocast and TF32, in whose rounding finite differences drown."""
+    """Turn off autocast and TF32, in whose rounding finite differences drown, and the cuDNN
+    kernels that round differently each time."""
     backends: Any = torch.backends
     switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     switches += [backends.mkldnn.matmul, backends.mkldnn.conv]
     before = [switch.fp32_precision for switch in switches]
+    cudnn = backends.cudnn
+    habits = cudnn.deterministic, cudnn.benchmark
     _keep_freed_memory()
     # An attack's small products gain nothing from threads, which would spin against the model's.
     blas = ThreadpoolController().select(internal_api="openblas")
     try:
+        cudnn.deterministic, cudnn.benchmark = True, False
         for switch in switches:
             switch.fp32_precision = "ieee"
         with torch.autocast(device.type, enabled=False), blas.limit(limits=1):
             yield
     finally:
+        cudnn.deterministic, cudnn.benchmark = habits
         for switch, precision in zip(switches, before, strict=True):
             switch.fp32_precision = precision
 
@@ -55,10 +60,11 @@ def true_float32(device: torch.device) -> Iterator[None]:
 def _keep_freed_memory() -> None:
     """Stop glibc from handing activations back to the kernel, to fault them in again each pass."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arenas = -1, -3, -8
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**29)
         libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(arenas, 1)
 
 
 @contextmanager

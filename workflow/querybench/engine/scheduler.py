@@ -2,20 +2,21 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from querybench.engine.requests import Array
+from querybench.engine.requests import Array, Pending
 from querybench.errors import QuerybenchError
 
 T = TypeVar("T")
 LONGEST_AT_RISK = 150.0
 WORTH_OVERLAP = 16
+# Only on arrays of about this size does NumPy free the interpreter long enough for threads to gain.
+WORTH_THREADS = 2**15
 
 
 class Oracle(Protocol):
@@ -24,8 +25,18 @@ class Oracle(Protocol):
     batch_size: int
     rate: float
 
-    def answer(self, batch: Array, owners: Sequence[tuple[Any, int]]) -> Array:
-        """Answer each row. `owners` has each request's detail and its number of rows."""
+    @property
+    def overlaps(self) -> bool:
+        """Whether it works on a batch while its caller goes on."""
+
+    def portion(self, rows: int) -> int:
+        """How many of these waiting rows to send as one batch."""
+
+    def empty(self, *shape: int) -> Array:
+        """Room for a batch, where the device reads it fastest."""
+
+    def submit(self, batch: Array, owners: Sequence[tuple[Any, int]]) -> Pending:
+        """Start to answer each row. `owners` has each request's detail and its number of rows."""
 
 
 class Ask(NamedTuple):
@@ -69,7 +80,6 @@ class _Run:
     steps: Steps[Any]
     ask: Any = None
     sent: int = 0
-    received: int = 0
     answers: list[Array] = field(default_factory=list)
     seconds: float = 0.0
 
@@ -85,36 +95,49 @@ class _Flight(NamedTuple):
 
     oracle: Oracle
     shares: list[tuple[_Run, int]]
-    answers: Callable[[], Array]
+    answers: Pending
+
+
+def _step(run: _Run, answer: Array | None) -> Ask | StopIteration:
+    try:
+        return run.steps.send(answer)
+    except StopIteration as end:
+        return end
 
 
 class Scheduler(Generic[T]):
     """Drives generators of `Ask`, admitting a new one whenever no batch is full.
 
-    With `overlap`, a second thread serves one batch while attacks prepare the next.
+    An oracle that overlaps works on one batch while attacks prepare the next. Attacks that handle
+    large arrays do so on `workers` threads, and are then heard in the order in which they began.
     """
 
-    def __init__(self, limits: Limits, name: str, overlap: bool = False) -> None:
-        self.limits, self.name, self.overlap = limits, name, overlap
+    def __init__(self, limits: Limits, name: str, workers: int = 1) -> None:
+        self.limits, self.name, self.workers = limits, name, workers
+        self.pool = ThreadPoolExecutor(workers)
         self.queues: dict[Oracle, _Queue] = {}
         self.open: list[_Run] = []
         self.parked: list[_Run] = []
         self.flights: deque[_Flight] = deque()
+        self.thinking: deque[tuple[_Run, Future[Ask | StopIteration]]] = deque()
         self.finished: deque[tuple[int, T]] = deque()
-        self.held = 0.0
-        self.saved = 0.0
+        self.held = self.saved = 0.0
+        self.values = self.steps = 0
 
     def run(self, episodes: Iterable[Steps[T]]) -> Iterator[tuple[int, T]]:
         """Yield each generator's place and result as it ends."""
         waiting = (_Run(place, steps) for place, steps in enumerate(episodes))
-        with ThreadPoolExecutor(1) as server:
+        with self.pool:
             while True:
                 oracle, fullness = self._fullest()
                 if fullness < 1 and self._has_room() and (run := next(waiting, None)):
                     self.open.append(run)
-                    self._advance(run, None)
+                    self._hear(run, _step(run, None))
+                elif self.thinking and fullness < 1 and len(self.flights) < 2:
+                    run, thought = self.thinking.popleft()
+                    self._hear(run, thought.result())
                 elif oracle is not None and (rows := self._rows_to_send(oracle)):
-                    self._send(oracle, rows, server)
+                    self._send(oracle, oracle.portion(rows))
                 elif self.flights:
                     self._receive(self.flights.popleft())
                 else:
@@ -123,14 +146,16 @@ class Scheduler(Generic[T]):
                     yield self.finished.popleft()
 
     def _rows_to_send(self, oracle: Oracle) -> int:
-        if not self.overlap:
-            return 0 if self.flights else oracle.batch_size
         rows = self.queues[oracle].rows
         if not self.flights:
             # Half is kept back, so that the device has work while the other half is answered.
-            return min(oracle.batch_size, rows if rows < 2 * WORTH_OVERLAP else (rows + 1) // 2)
-        ready = len(self.flights) == 1 and rows >= min(WORTH_OVERLAP, oracle.batch_size)
-        return oracle.batch_size if ready else 0
+            return (rows + 1) // 2 if oracle.overlaps and rows >= 2 * WORTH_OVERLAP else rows
+        room = len(self.flights) == 1 and oracle.overlaps and self.flights[0].oracle.overlaps
+        return rows if room and rows >= min(WORTH_OVERLAP, oracle.batch_size) else 0
+
+    @property
+    def _threaded(self) -> bool:
+        return self.workers > 1 and self.values > WORTH_THREADS * self.steps
 
     def _fullest(self) -> tuple[Oracle | None, float]:
         best, most = None, 0.0
@@ -142,15 +167,14 @@ class Scheduler(Generic[T]):
     def _has_room(self) -> bool:
         limits = self.limits
         room = limits.open_images if self.held < limits.at_risk else limits.safe_images
-        return len(self.open) < room
+        return len(self.open) < room and len(self.thinking) < self.workers
 
-    def _advance(self, run: _Run, answer: Array | None) -> None:
-        try:
-            run.ask = run.steps.send(answer)
-        except StopIteration as end:
-            self._finish(run, end.value)
+    def _hear(self, run: _Run, said: Ask | StopIteration) -> None:
+        if isinstance(said, StopIteration):
+            self._finish(run, said.value)
             return
-        self.limits.stack = max(self.limits.stack, len(run.ask.stack))
+        run.ask = said
+        self.limits.stack = max(self.limits.stack, len(said.stack))
         self._enqueue_or_park(run)
 
     def _enqueue_or_park(self, run: _Run) -> None:
@@ -175,39 +199,48 @@ class Scheduler(Generic[T]):
         queue.runs.append(run)
         queue.rows += len(run.ask.stack)
 
-    def _send(self, oracle: Oracle, room: int, server: Executor) -> None:
+    def _send(self, oracle: Oracle, rows: int) -> None:
         queue = self.queues[oracle]
-        shares, pieces, owners = [], [], []
-        while room and queue.runs:
+        shares, pieces, owners, room = [], [], [], rows
+        while room:
             run = queue.runs[0]
-            piece = run.ask.stack[run.sent : run.sent + room]
+            stack = piece = run.ask.stack
+            if run.sent or len(stack) > room:
+                piece = stack[run.sent : run.sent + room]
             run.sent += len(piece)
             room -= len(piece)
-            if run.sent == len(run.ask.stack):
+            if run.sent == len(stack):
                 queue.runs.popleft()
             shares.append((run, len(piece)))
             pieces.append(piece)
             owners.append((run.ask.detail, len(piece)))
-        batch = np.concatenate(pieces, dtype=np.float32)
-        queue.rows -= len(batch)
-        self._clip(batch)
-        answer = partial(oracle.answer, batch, owners)
-        self.flights.append(
-            _Flight(oracle, shares, server.submit(answer).result if self.overlap else answer)
-        )
+        queue.rows -= rows
+        batch = np.concatenate(pieces, out=oracle.empty(rows, *pieces[0].shape[1:]))
+        self.values, self.steps = self.values + batch.size, self.steps + len(shares)
+        if self._threaded and (parts := min(rows, self.workers, batch.size // 2**19)) > 1:
+            list(self.pool.map(self._clip, np.array_split(batch, parts)))
+        else:
+            self._clip(batch)
+        self.flights.append(_Flight(oracle, shares, oracle.submit(batch, owners)))
 
     def _receive(self, flight: _Flight) -> None:
-        answers, rate = flight.answers(), flight.oracle.rate
+        answers, rate, threaded = flight.answers(), flight.oracle.rate, self._threaded
         self.held += len(answers) / rate
         start = 0
         for run, rows in flight.shares:
-            run.answers.append(answers[start : start + rows])
+            answer = answers[start : start + rows]
             run.seconds += rows / rate
-            run.received += rows
             start += rows
-            if run.received == len(run.ask.stack):
-                parts, run.answers, run.sent, run.received = run.answers, [], 0, 0
-                self._advance(run, parts[0] if len(parts) == 1 else np.concatenate(parts))
+            if rows < len(run.ask.stack):
+                run.answers.append(answer)
+                if sum(map(len, run.answers)) < len(run.ask.stack):
+                    continue
+                answer, run.answers = np.concatenate(run.answers), []
+            run.sent = 0
+            if threaded:
+                self.thinking.append((run, self.pool.submit(_step, run, answer)))
+            else:
+                self._hear(run, _step(run, answer))
 
     def _clip(self, batch: Array) -> None:
         low, high = batch.min(), batch.max()

@@ -1,6 +1,6 @@
 """Gradients of one model, or of the mean logits of several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property, partial
 from typing import Any
@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from querybench.engine import compiled, replay
-from querybench.engine.batched import Batched, are_probabilities, unwrap
+from querybench.engine import compiled
+from querybench.engine.batched import Backend, Batched, are_probabilities, unwrap
 from querybench.engine.folding import Folded
 from querybench.engine.losses import Loss
-from querybench.engine.requests import Array
+from querybench.engine.requests import Array, Pending
 from querybench.engine.runtime import Network
-from querybench.engine.tuning import Tuner
+from querybench.engine.tuning import Trials, Tuner
 from querybench.errors import QuerybenchError
 from querybench.usercode import blamed
 
-Gradients = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 # About as many small batches as take the time of compiling.
 BATCHES_BEFORE_COMPILING = 300
 
@@ -32,6 +31,12 @@ def _blamed(probe: Array) -> AbstractContextManager[None]:
     return blamed(f"the surrogate failed on images of shape {probe.shape[1:]}")
 
 
+def _finite(gradients: Array) -> Array:
+    if np.isfinite(gradients).all():
+        return gradients
+    return np.nan_to_num(gradients, nan=0.0, posinf=0.0, neginf=0.0)
+
+
 class Surrogate(Batched):
     """Each request's detail is a `Loss`, or weights for the logits."""
 
@@ -42,20 +47,18 @@ class Surrogate(Batched):
         self.networks, self.members, self.classes = networks, len(networks), classes
         self.probe = probe = probe[:2]
         self._small_batches = 0
-        self._small = (
-            replay.SIZES[-1] if self.device.type == "cuda" else 4 * torch.get_num_threads()
-        )
         self._probabilities, folded = [], []
         for network in networks:
             scores = self._check(network)
             self._probabilities.append(are_probabilities(scores))
             folded.append(self._folded(network, probe, scores))
-        backends: dict[str, Gradients] = {"plain": partial(self._gradients, networks)}
+        backends: dict[str, Backend] = {"plain": partial(self._gradients, networks)}
         if any(folded):
             faster = [fast or slow for fast, slow in zip(folded, networks, strict=True)]
             backends["folded"] = partial(self._gradients, faster)
-        self.adopt(tuner.choose("gradient", networks, self._trials(backends), probe))
-        self._run = backends[self.backend]
+        self._adopt(tuner.choose("gradient", networks, self._trials(backends), probe), backends)
+        if self.on_gpu and tuner.may_compile(self.rate) and self._are_pure():
+            self._replay(self._holds)
 
     def _check(self, network: Network) -> Array:
         probe = self.probe
@@ -70,36 +73,38 @@ class Surrogate(Batched):
             )
         return output.detach().cpu().numpy()
 
-    def _trials(self, backends: dict[str, Gradients]) -> dict[str, Callable[[Array], Array]]:
-        def trial(run: Gradients, batch: Array) -> Array:
-            return self._call(run, batch, [np.eye(1, self.classes)[0]] * len(batch))
+    def _trials(self, backends: dict[str, Backend]) -> Trials:
+        return {name: partial(self._trial, backend) for name, backend in backends.items()}
 
-        return {name: partial(trial, run) for name, run in backends.items()}
+    def _trial(self, backend: Backend, batch: Array) -> Array:
+        return self._call(backend, batch, [np.eye(1, self.classes)[0]] * len(batch))()
 
-    def _answer(self, batch: Array, details: list[Any]) -> Array:
-        run = self._run
-        if len(batch) <= self._small and self.tuner.may_compile(self.rate):
+    def _are_pure(self) -> bool:
+        return all(self._is_pure(network, self.probe) for network in self.networks)
+
+    def _holds(self, backend: Backend) -> bool:
+        reference, found = (self._trial(each, self.probe) for each in (self._run, backend))
+        return bool(np.linalg.norm(found - reference) < 0.01 * np.linalg.norm(reference))
+
+    def _submit(self, batch: Array, details: list[Any]) -> Pending:
+        run, small = self._run, len(batch) <= 4 * torch.get_num_threads()
+        if small and not self.on_gpu and self.tuner.may_compile(self.rate):
             self._small_batches += 1
             run = self._tail if self._small_batches > BATCHES_BEFORE_COMPILING else run
         return self._within_memory(lambda r: self._call(run, batch[r], details[r]), len(batch))
 
     @cached_property
-    def _tail(self) -> Gradients:
-        """The fastest way to take the small batches of the last few images."""
+    def _tail(self) -> Backend:
+        """The fastest way for a CPU to take the small batches of the last few images."""
         backends = {"eager": self._run}
-        if all(self._is_pure(network, self.probe) for network in self.networks):
-            # Whatever stops a model from compiling, it still runs as it is.
-            with suppress(Exception):
-                both = backends | {"compiled": self._compile()}
-                reference, found = (trial(self.probe) for trial in self._trials(both).values())
-                if np.linalg.norm(found - reference) < 0.01 * np.linalg.norm(reference):
-                    backends = both
+        # Whatever stops a model from compiling, it still runs as it is.
+        with suppress(Exception):
+            if self._are_pure() and self._holds(session := self._compile()):
+                backends["compiled"] = session
         trials = self._trials(backends)
         return backends[self.tuner.choose("tail", self.networks, trials, self.probe, 2).backend]
 
-    def _compile(self) -> Gradients:
-        if self.device.type == "cuda":
-            return replay.Replayed(self._run)
+    def _compile(self) -> Backend:
         example = self._tensor(self.probe[:1])
         folded = [Folded(n, example, torch.contiguous_format) for n in self.networks]  # type: ignore[arg-type]
         self.passes += 2
@@ -108,7 +113,7 @@ class Surrogate(Batched):
             lambda *both: self._gradients(folded, *both), [example, goal]
         )
 
-    def _call(self, run: Gradients, batch: Array, details: list[Any]) -> Array:
+    def _call(self, backend: Backend, batch: Array, details: list[Any]) -> Pending:
         """A goal holds weights for the logits, and then the sharpness of a loss, or 0."""
         goals = np.zeros((len(batch), self.classes + 1), np.float32)
         for goal, detail in zip(goals, details, strict=True):
@@ -116,9 +121,8 @@ class Surrogate(Batched):
                 goal[detail.chosen], goal[-1] = -detail.sign, detail.sharpness
             else:
                 goal[:-1] = detail[: self.classes]
-        gradients = run(self._tensor(batch), self._tensor(goals))
-        self.passes += len(batch)
-        return gradients.nan_to_num(0.0, 0.0, 0.0).contiguous().cpu().numpy()
+        gradients = self._start(backend, batch, goals)
+        return lambda: _finite(gradients())
 
     def _gradients(
         self, networks: Sequence[Network], images: torch.Tensor, goals: torch.Tensor

@@ -6,18 +6,17 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from torch import nn
 
 from querybench.engine.batched import (
     SMALLEST_PROBABILITY,
+    Backend,
     Batched,
     agree,
     are_probabilities,
 )
 from querybench.engine.compiled import forward_backends
 from querybench.engine.noise import Noise
-from querybench.engine.replay import Replayed
-from querybench.engine.requests import Array
+from querybench.engine.requests import Array, Pending
 from querybench.engine.runtime import Network
 from querybench.engine.tuning import Tuner
 from querybench.errors import QuerybenchError
@@ -25,6 +24,8 @@ from querybench.usercode import blamed
 
 Defence: TypeAlias = Callable[[Array, Sequence[Noise]], Array]
 VOTES = 11
+# A job that would repay compiling even at this rate needs no measuring first.
+HIGHEST_CPU_RATE = 20_000
 
 
 class Target(Batched):
@@ -44,42 +45,46 @@ class Target(Batched):
         self._own_noise = Noise(0)
         self._run = network
         with blamed(f"the target failed on images of shape {probe.shape[1:]}"):
-            first = self._bare(network, probe)
+            first = self._bare(network, probe)()
         self.label_only = _gives_labels(first, len(probe))
         self.probabilities = not self.label_only and are_probabilities(first)
-        # Labels beyond those of the data, a refusal for one, share one more class.
-        self.classes = classes + 1 if self.label_only else first.shape[1]
+        self.classes = classes if self.label_only else first.shape[1]
         self.random = self._is_random(probe)
-
-        backends = {"plain": network}
-        if folded := self._folded(network, probe[: self.batch_size], first[: self.batch_size]):
-            backends["folded"] = folded
-        self._choose(backends, probe)
-        if tuner.may_compile(self.rate) and (faster := self._compiled(probe, first)):
-            self._choose({self.backend: self._run} | faster, probe)
+        self._tune(probe, first)
         self.seconds = 0.0
 
-    def _choose(self, backends: dict[str, Network], probe: Array) -> None:
+    @property
+    def width(self) -> int:
+        """Scores in a row. Labels beyond those of the data, a refusal for one, share one more."""
+        return self.classes + self.label_only
+
+    def _tune(self, probe: Array, reference: Array) -> None:
+        def holds(backend: Backend) -> bool:
+            return agree(self._bare(backend, probe)(), reference)
+
+        tuner, model, few = self.tuner, self.network, slice(self.batch_size)
+        backends: dict[str, Backend] = {"plain": model}
+        if folded := self._folded(model, probe[few], reference[few]):
+            backends["folded"] = folded
+        if self.on_gpu or not tuner.may_compile(HIGHEST_CPU_RATE):
+            self._choose(backends, probe)
+            if not tuner.may_compile(self.rate):
+                return
+        if (self.defence or not self.random) and self._is_pure(model, probe):
+            if self.on_gpu:
+                self._replay(holds)
+            else:
+                # Whatever stops a model from compiling, it still runs as it is.
+                with suppress(Exception):
+                    found = forward_backends(model, self._tensor(probe[:1]))
+                    backends |= {name: session for name, session in found.items() if holds(session)}
+        if not self.on_gpu:
+            self._choose(backends, probe)
+
+    def _choose(self, backends: dict[str, Backend], probe: Array) -> None:
         trials = {name: partial(self._trial, backend) for name, backend in backends.items()}
         role = f"target behind {getattr(self.defence, '__name__', type(self.defence).__name__)}"
-        self.adopt(self.tuner.choose(role, [self.network], trials, probe))
-        self._run = backends[self.backend]
-
-    def _compiled(self, probe: Array, reference: Array) -> dict[str, Network]:
-        """The compiled forms that give the reference output on the probe."""
-        model = self.network
-        if not isinstance(model, nn.Module) or not self._is_pure(model, probe):
-            return {}
-        if self.random and not self.defence:
-            return {}
-        # Whatever stops a model from compiling, it still runs as it is.
-        with suppress(Exception):
-            if self.device.type == "cuda":
-                found: dict[str, Any] = {"cuda graphs": Replayed(self._run)}
-            else:
-                found = forward_backends(model, self._tensor(probe[:1]))
-            return {name: f for name, f in found.items() if agree(self._bare(f, probe), reference)}
-        return {}
+        self._adopt(self.tuner.choose(role, [self.network], trials, probe), backends)
 
     def _is_random(self, probe: Array) -> bool:
         if self.label_only:
@@ -90,22 +95,30 @@ class Target(Batched):
         owners = [(self._own_noise, len(probe))]
         return not agree(self.answer(probe, owners), self.answer(probe, owners))
 
-    def _bare(self, network: Network, batch: Array) -> Array:
-        return self._within_memory(lambda rows: self._pass(network, batch[rows]), len(batch))
+    def _bare(self, backend: Backend, batch: Array) -> Pending:
+        return self._within_memory(lambda rows: self._start(backend, batch[rows]), len(batch))
 
-    def _trial(self, network: Network, batch: Array) -> None:
+    def _trial(self, backend: Backend, batch: Array) -> None:
         noise = [self._own_noise] * len(batch)
-        self._pass(network, self.defence(batch, noise) if self.defence else batch)
+        self._start(backend, self.defence(batch, noise) if self.defence else batch)()
 
-    def _answer(self, batch: Array, details: list[Any]) -> Array:
+    def _submit(self, batch: Array, details: list[Any]) -> Pending:
         if defence := self.defence:
             queries = batch
-            batch = self._within_memory(lambda r: defence(queries[r], details[r]), len(batch))
+
+            def defend(rows: slice) -> Pending:
+                defended = defence(queries[rows], details[rows])
+                return lambda: defended
+
+            batch = self._within_memory(defend, len(batch))()
         output = self._bare(self._run, batch)
+        return lambda: self._scores(output())
+
+    def _scores(self, output: Array) -> Array:
         if self.label_only:
             labels = output.reshape(-1, 1)
-            labels = np.where((labels < 0) | (labels >= self.classes), self.classes - 1, labels)
-            return (labels == np.arange(self.classes)).astype(np.float64)
+            labels = np.where((labels < 0) | (labels > self.classes), self.classes, labels)
+            return (labels == np.arange(self.width)).astype(np.float64)
         scores = output.astype(np.float64)
         if not np.isfinite(scores).all():
             if np.isnan(scores).any():

@@ -14,7 +14,8 @@ from querybench.engine.requests import Array
 from querybench.engine.runtime import Network, device_name
 from querybench.files import cache_folder, read_json, write_json
 
-LARGEST_BATCH = {"cpu": 256, "cuda": 2048}
+SIZES = {"cpu": (1, 4, 16, 64, 256), "cuda": (1, 64, 256, 1024)}
+HEAT_SIZE = 64
 LARGEST_VALUES = 2**25
 SLOWEST_PASS = 0.06
 SECONDS_BEFORE_COMPILING = 3
@@ -36,7 +37,7 @@ class Tuner:
 
     With `batch_size` given, nothing is measured or compiled. `plain` leaves models just as they
     are. The run's `images` and `budget` decide whether compiling can pay.
-    `lock` is held for each pass, as a GPU is served from a thread of its own.
+    `lock` is held for each pass, as attacks may work on several threads.
     """
 
     device: torch.device
@@ -48,7 +49,8 @@ class Tuner:
 
     def may_compile(self, rate: float) -> bool:
         """Whether the run may last long enough. A few images take as long as a small batch."""
-        seconds = max(self.images, 8) * self.budget / rate
+        # Capturing a CUDA graph takes hardly longer than a pass.
+        seconds = max(self.images, 8) * self.budget / (1 if self.device.type == "cuda" else rate)
         return not self.batch_size and seconds >= SECONDS_BEFORE_COMPILING
 
     def choose(
@@ -64,16 +66,31 @@ class Tuner:
         path = cache_folder("tuning") / f"{hashlib.sha256(identity.encode()).hexdigest()}.json"
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
-                fits = max(1, LARGEST_VALUES // probe[0].size)
-                most = most or min(LARGEST_BATCH[self.device.type], fits)
-                found = [_best_size(name, run, probe, most) for name, run in trials.items()]
-                write_json(path, asdict(_last_near_best(found, 0.93)))
+                fits = 1 << max(0, (LARGEST_VALUES // probe[0].size).bit_length() - 1)
+                sizes = sorted({min(size, most or fits) for size in SIZES[self.device.type]})
+                write_json(path, asdict(_best(trials, probe, sizes)))
             return Choice(**read_json(path))
 
 
-def _best_size(name: str, run: Callable[[Array], object], probe: Array, most: int) -> Choice:
+def _best(trials: Trials, probe: Array, sizes: Sequence[int]) -> Choice:
+    """Only a backend that keeps up with the favourite in one heat is tried at every size."""
+    *others, favourite = trials
+    swept = _sweep(favourite, trials[favourite], probe, sizes)
+    heat = [choice for choice in swept if choice.batch_size <= HEAT_SIZE][-1]
+    sweeps = [
+        _sweep(name, trials[name], probe, sizes)
+        for name in others
+        if _sweep(name, trials[name], probe, [1, heat.batch_size])[-1].rate > heat.rate
+    ]
+    # A larger batch also spreads the engine's own work over more queries.
+    return _last_near_best([_last_near_best(each, 0.95) for each in (*sweeps, swept)], 0.93)
+
+
+def _sweep(
+    name: str, run: Callable[[Array], object], probe: Array, sizes: Sequence[int]
+) -> list[Choice]:
     tried: list[Choice] = []
-    for size in sorted({min(4**power, most) for power in range(7)}):
+    for size in sizes:
         try:
             seconds = _seconds(run, probe[np.arange(size) % len(probe)])
         except torch.OutOfMemoryError:
@@ -84,8 +101,7 @@ def _best_size(name: str, run: Callable[[Array], object], probe: Array, most: in
         level = size >= 64 and tried[-1].rate < 1.15 * max(choice.rate for choice in tried[:-1])
         if level or (seconds > SLOWEST_PASS and size >= torch.get_num_threads()):
             break
-    # A larger batch also spreads the engine's own work over more queries.
-    return _last_near_best(tried, 0.97)
+    return tried
 
 
 def _last_near_best(choices: Sequence[Choice], share: float) -> Choice:

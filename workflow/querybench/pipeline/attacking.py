@@ -55,10 +55,9 @@ class Job:
 
     def oracles(self) -> AbstractContextManager[Oracles]:
         surrogates = [self.target] if self.attack.gradients == "target" else self.surrogates
-        probe = np.stack([self.images.read(place) for place in range(min(8, self.images.count))])
         sizes = {key: self.spec[key] for key in ("batch_size", "images", "budget")}
         tuner = Tuner(default_device(), **sizes)
-        classes = self.sample["classes"]
+        probe, classes = self.images.probe(), self.sample["classes"]
         return open_oracles(self.target, surrogates, probe, classes, tuner, self.defence)
 
     def cases(self, places: Iterable[int]) -> Iterator[Case]:

@@ -22,7 +22,6 @@ NEXT_STEPS = """
 The same attacks on CIFAR-10, with a download of data and weights:
   snakemake --cores 8 --resources gpu=2 --config run=cifar10_small   # small models, for a laptop
   snakemake --cores 8 --resources gpu=2 --config run=cifar10         # SWITCH's models, for GPUs"""
-OUTPUTS = {"attack": "*/result.json", "train": "weights.safetensors"}
 
 
 class Session:
@@ -36,20 +35,26 @@ class Session:
         self.workflow = workflow
         with exit_with_message():
             self.plan = Plan(config)
+        self._seats = self.plan.config.jobs_per_gpu
         self.plan_file = f"{RESULTS}/plans/{self.plan.key}.json"
         self._lock = FileLock(RESULTS / ".lock", thread_local=False)
-        self._gpus = cache(self._count_gpus)
+        self._gpus = cache(self._find_gpus)
 
     def script(self, kind: str) -> Callable[..., str]:
         def command(wildcards: Any, output: Any) -> str:
             methods = self.workflow.deployment_settings.deployment_method
             python = "python" if "conda" in map(str, methods) else sys.executable
-            hide = ["CUDA_VISIBLE_DEVICES="] if self._local and not self._gpus() else []
             search = filter(None, [str(_library()), os.environ.get("PYTHONPATH")])
-            settings = [*hide, f"PYTHONPATH={os.pathsep.join(search)}"]
+            settings = [*self._devices(), f"PYTHONPATH={os.pathsep.join(search)}"]
             return shlex.join(["env", *settings, python, f"{WORKFLOW}/scripts/run_{kind}.py"])
 
         return command
+
+    def _devices(self) -> list[str]:
+        """Jobs that take no GPU of their own are told which they may use: some, or none."""
+        if self.gpu(None):
+            return []
+        return [f"CUDA_VISIBLE_DEVICES={','.join(self._gpus())}", f"{compute.SEATS}={self._seats}"]
 
     def arguments(self, kind: str) -> Callable[..., str]:
         return lambda wildcards, output: self.plan.steps.arguments(kind, wildcards.name)
@@ -70,14 +75,16 @@ class Session:
                 pending = sum(not Path(path).exists() for path in self.plan.results)
             else:
                 folders = (step.folder for step in self.plan.steps.by_name[kind].values())
-                pending = sum(not any(f.glob(OUTPUTS.get(kind, "*.json"))) for f in folders)
-            return compute.threads_each(self._cores, self._gpus(), pending or self._cores)
+                output = "weights.safetensors" if kind == "train" else "*.json"
+                pending = sum(not any(folder.glob(output)) for folder in folders)
+            seats = len(self._gpus()) * self._seats
+            return compute.threads_each(self._cores, seats, pending or self._cores)
 
         return lambda wildcards: claimed() if self._local else 2
 
     def gpu(self, wildcards: Any) -> int:
-        """On a machine with none, `--resources gpu=1` must not make CPU jobs take turns."""
-        return int(not self._local or bool(self._gpus()))
+        """`--resources gpu=1` must not make jobs take turns if they use no GPU, or share one."""
+        return int(not self._local or (bool(self._gpus()) and self._seats == 1))
 
     def workers(self, wildcards: Any, threads: int) -> int:
         """A job's threads, limited so that `--cores` may overstate the machine."""
@@ -94,10 +101,8 @@ class Session:
     def _cores(self) -> int:
         return self.workflow.resource_settings.cores or 1
 
-    def _count_gpus(self) -> int:
-        visible = len(compute.visible_gpus())
-        limit = self.workflow.global_resources.get("gpu").value
-        return visible if limit is None else min(visible, limit)
+    def _find_gpus(self) -> list[str]:
+        return compute.visible_gpus()[: self.workflow.global_resources.get("gpu").value]
 
     def on_start(self) -> None:
         try:

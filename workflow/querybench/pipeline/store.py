@@ -64,6 +64,10 @@ class ImageFile:
         offset = self._start + 4 * self._values * place
         return np.fromfile(self.path, "<f4", self._values, offset=offset).reshape(self.shape)
 
+    def probe(self) -> Array:
+        """The first few images, to try a model on."""
+        return np.stack([self.read(place) for place in range(min(8, self.count))])
+
     def write(self, place: int, images: Array) -> None:
         """Store one image, or a stack from this place on."""
         with self.path.open("r+b") as file:

@@ -12,6 +12,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 SCHEDULERS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+# Tells a job how many may share a device.
+SEATS = "QUERYBENCH_SEATS"
 
 
 def visible_gpus() -> list[str]:
@@ -44,9 +46,13 @@ def one_gpu() -> Iterator[str | None]:
     # A scheduler numbers each allocation's devices from 0, so its jobs must not share locks.
     allocation = next((os.environ[name] for name in SCHEDULERS if name in os.environ), "local")
     folder = Path(tempfile.gettempdir()) / f"querybench-{os.getuid()}"
-    locks = {device: FileLock(folder / f"{allocation}-gpu-{device}.lock") for device in devices}
+    locks = [
+        (device, FileLock(folder / f"{allocation}-gpu-{device}-{seat}.lock"))
+        for seat in range(int(os.environ.get(SEATS, 1)))
+        for device in devices
+    ]
     while True:
-        for device, lock in locks.items():
+        for device, lock in locks:
             with suppress(Timeout):
                 lock.acquire(blocking=False)
             if lock.is_locked:
