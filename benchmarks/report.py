@@ -12,6 +12,7 @@ from generated import write_results
 from querybench.planning.compute import usable_cpus
 from querybench.reporting.aggregate import write_tables
 from querybench.reporting.page import write_report
+from querybench.reporting.stored import Results
 
 
 def main(folder: Path) -> None:
@@ -19,9 +20,9 @@ def main(folder: Path) -> None:
     with contextlib.chdir(folder):
         plan = write_results({"run": ["switch_paper", "lhs_ba_paper", "cifar10_trained"]})
         results, start = Path("results"), time.perf_counter()
-        write_tables(results)
+        write_tables(Results(results))
         middle = time.perf_counter()
-        write_report(results, usable_cpus())
+        write_report(Results(results), usable_cpus())
         print(f"{len(plan.results)} jobs: CSVs in {middle - start:.0f} s,", end=" ")
         size = (results / "report.html").stat().st_size / 1e6
         print(f"report in {time.perf_counter() - middle:.0f} s, {size:.1f} MB")

@@ -7,7 +7,7 @@ run: [scores]
 groups:
   scores: [r20, dense10, dense100, conv4, robust, digits_scores, untrained]
   labels: [r20_labels, conv4_labels, robust_labels, digits_labels]
-  slow_labels: [dense10_labels, dense100_labels, r20_labels_long]
+  slow_labels: [dense10_labels, dense100_labels]
 
 # The first two have no public weights. Name files under `checkpoints` to skip their training.
 models:
@@ -31,11 +31,11 @@ experiments:
     targets: [resnet20]
     surrogate: resnet56
     attacks: [scout, &gfcs {name: gfcs, step: [0.05, 0.1, 0.2, 0.5, 1.0]}, switch, switch_rgf, square]
-    threats: &untargeted [&l2 {norm: l2, epsilon: 1.0}, {norm: linf, epsilon: 8/255}]
+    threats: [&l2 {norm: l2, epsilon: 1.0}, {norm: linf, epsilon: 8/255}]
     images: 200
     budget: 1000
   dense10: {<<: *scores, targets: [densenet_bc100], surrogate: resnet20}
-  dense100: &dense100
+  dense100:
     {<<: *scores, dataset: cifar100, targets: [densenet_bc100_cifar100], surrogate: resnet20_cifar100}
   conv4: &conv4
     <<: *scores
@@ -44,7 +44,7 @@ experiments:
     attacks: &all
       [scout, *gfcs, switch, switch_rgf, square, signhunter, parsimonious, bandits, ppba]
   robust: {<<: *conv4, targets: [resnet4b_robust]}
-  digits_scores: &digits
+  digits_scores:
     <<: *scores
     dataset: digits
     targets: [digits_target]
@@ -62,7 +62,6 @@ experiments:
     attacks: [scout_label, hopskipjump, lhs_ba, cgba]
     threats: [*l2]
     label_images: 50
-  r20_labels_long: {<<: *labels, budget: 10000}
   conv4_labels: {<<: *labels, targets: [convnet4], surrogate: resnet20}
   robust_labels: {<<: *labels, targets: [resnet4b_robust], surrogate: resnet20}
   dense10_labels: {<<: *labels, targets: [densenet_bc100], surrogate: resnet20}

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from querybench.errors import exit_with_message
 from querybench.reporting.aggregate import write_tables
+from querybench.reporting.stored import Results
 
 with exit_with_message():
     shutil.copyfile(sys.argv[1], sys.argv[2])
-    write_tables(Path(sys.argv[2]).parent)
+    write_tables(Results(Path(sys.argv[2]).parent))

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from querybench.errors import exit_with_message
 from querybench.reporting.page import write_report
+from querybench.reporting.stored import Results
 
 if __name__ == "__main__":
     with exit_with_message():
-        write_report(Path(sys.argv[1]).parent, workers=int(sys.argv[2]))
+        write_report(Results(Path(sys.argv[1]).parent), workers=int(sys.argv[2]))

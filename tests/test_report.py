@@ -14,6 +14,7 @@ from playwright.sync_api import sync_playwright
 from querybench.reporting import plots
 from querybench.reporting.aggregate import write_tables
 from querybench.reporting.page import write_report
+from querybench.reporting.stored import Results
 from reports import L2, stored
 
 MARKUP = '<img src=x onerror="alert(1)">'
@@ -39,8 +40,8 @@ def folder(tmp_path_factory):
             threats=[L2, {"norm": "linf", "epsilon": 0.1, "targeted": True}],
             paper="CIFAR-10",
         )
-        write_tables(Path("results"))
-        write_report(Path("results"))
+        write_tables(Results(Path("results")))
+        write_report(Results(Path("results")))
         return Path("results").resolve()
 
 

@@ -103,7 +103,8 @@ def _report(arguments: argparse.Namespace) -> None:
     from querybench.planning.compute import usable_cpus
     from querybench.reporting.aggregate import write_tables
     from querybench.reporting.page import write_report
+    from querybench.reporting.stored import Results
 
-    write_tables(arguments.folder)
-    write_report(arguments.folder, min(8, usable_cpus()))
+    write_tables(results := Results(arguments.folder))
+    write_report(results, min(8, usable_cpus()))
     print(f"Report: {(arguments.folder / 'report.html').resolve()}")

@@ -10,6 +10,7 @@ from querybench.authoring import Array, Gradient, Part, Task, unit
 from querybench.engine.losses import Loss
 
 Sources: TypeAlias = Literal["all", "surrogate", "image"]
+PAPER = "This project; see docs/scout.md"
 KINDS = {"surrogate": ["loss", "mix"], "image": ["edges", "offset"]}
 KINDS["all"] = KINDS["surrogate"] + KINDS["image"]
 SHIFT, ZOOM, NOISE = 0.08, 0.1, 0.5

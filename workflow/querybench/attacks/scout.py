@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from querybench.attacks._regression import Regression
-from querybench.attacks._scouting import KINDS, Scouting, Sources
+from querybench.attacks._scouting import KINDS, PAPER, Scouting, Sources
 from querybench.attacks.square import propose
 from querybench.authoring import (
     Array,
@@ -23,7 +23,6 @@ from querybench.authoring import (
     length,
 )  # fmt: skip
 
-PAPER = "This project; see docs/scout.md"
 COOLING = 100
 PATIENCE, ENOUGH = 250, 0.03
 
@@ -39,7 +38,7 @@ def scout(
     sources: Sources = "all",
 ) -> Search:
     """Step along a gradient fitted to past queries, and add a probe that teaches the fit more."""
-    scouting, ball = Scouting(task, jitter), task.ball
+    scouting, ball, lead = Scouting(task, jitter), task.ball, task.cross_entropy.soft_margin
     radius = ball.epsilon * (math.sqrt(task.image.size) if ball.norm == "linf" else 1)
     kinds = KINDS[sources] + ["square"] * (sources != "surrogate")
     for handicap in _handicaps(task):
@@ -52,11 +51,11 @@ def scout(
             candidate = ball.project(candidate + step * ball.steepest(scouting.heading))
             yield from scouting.steer(candidate, aim, radius)
 
-        fit = Regression(memory, candidate.shape, _lead(task, task.clean_scores + handicap))
+        fit = Regression(memory, candidate.shape, lead(task.clean_scores + handicap))
         choice, reach, milestone = _Choice(len(kinds)), 0.0, -math.inf
         for done in itertools.count(1):
             answer = (yield Query(candidate)) + handicap
-            surprise = fit.add((candidate - task.image) / radius, _lead(task, answer))
+            surprise = fit.add((candidate - task.image) / radius, lead(answer))
             choice.reward(surprise**2 / (reach**2 + 1e-3))
             if fit.best == fit.slot:
                 best, scores = candidate, answer
@@ -79,12 +78,6 @@ def scout(
                 direction = yield from scouting.direction(kind, best, goal, radius)
                 candidate = ball.project(trusted + size * radius * direction)
             reach = length(candidate - unprobed) / radius
-
-
-def _lead(task: Task, scores: Array) -> float:
-    """A soft margin. Unlike cross-entropy, it is about linear however sure the target is."""
-    loss = task.cross_entropy
-    return loss.sign * (np.logaddexp.reduce(scores[loss.others]) - scores[loss.chosen])
 
 
 def _handicaps(task: Task) -> Iterator[Array]:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from querybench.attacks._boundary import adversarial_noise, bisect, line_to
-from querybench.attacks._scouting import KINDS, Scouting, Sources
+from querybench.attacks._scouting import KINDS, PAPER, Scouting, Sources
 from querybench.authoring import (
     Array,
     NonNegative,
@@ -31,7 +31,7 @@ CORRECTION = 0.01
     label_only=True,
     gradients="surrogate",
     method="transfer, boundary tracking",
-    paper="This project; see docs/scout.md",
+    paper=PAPER,
     stack=8,
 )
 def scout_label(

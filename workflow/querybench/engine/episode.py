@@ -59,12 +59,8 @@ class Episode:
         observers: Sequence[Observer],
     ) -> None:
         self.attack, self.settings, self.setup = attack, settings, setup
-        self.oracles, self.target, self.case, self.observers = (
-            oracles,
-            oracles.target,
-            case,
-            observers,
-        )
+        self.oracles, self.target = oracles, oracles.target
+        self.case, self.observers = case, observers
         self.outcome = Outcome(case.index, case.label, case.target_class, case.image)
         self.defence_noise = Noise(setup.seed, case.index, 1)
         self.uncounted = 0

@@ -48,6 +48,14 @@ class CrossEntropy(Loss):
 
     sharpness = 1.0
 
+    def soft_margin(self, scores: NDArray[Any]) -> float:
+        """Rises with the loss of this row, but is about linear however sure the target is."""
+        return self.sign * _log_odds(scores[self.others], scores[self.chosen])
+
     def _gap(self, others: NDArray[Any], chosen: Any) -> Any:
         # In this form a confident model's loss stays above zero, and still moves with a probe.
-        return np.logaddexp(0.0, np.logaddexp.reduce(others) - chosen)
+        return np.logaddexp(0.0, _log_odds(others, chosen))
+
+
+def _log_odds(others: NDArray[Any], chosen: Any) -> Any:
+    return np.logaddexp.reduce(others) - chosen

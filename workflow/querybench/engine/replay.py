@@ -1,6 +1,8 @@
 """CUDA graphs: a small batch of a deep model spends its time launching kernels, not in them."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -51,10 +53,23 @@ class Replayed:
         torch.cuda.synchronize()
         with torch.cuda.stream(self._side):
             # Kernels are chosen, and workspaces allocated, in a pass before the capture.
-            self._on_copies(inputs)
+            with _refusing_reads():
+                self._on_copies(inputs)
             self._side.synchronize()
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             try:
                 return graph, self._on_copies(inputs)
             finally:
                 graph.capture_end()
+
+
+@contextmanager
+def _refusing_reads() -> Iterator[None]:
+    """A read from the device would break off a capture, and leave CUDA's state in doubt."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode(before)

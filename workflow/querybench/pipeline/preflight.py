@@ -5,12 +5,9 @@ from typing import Any
 
 from querybench.errors import QuerybenchError, at
 from querybench.files import write_json
-from querybench.locations import RESULTS
+from querybench.pipeline.plans import PENDING, forget_plans
 from querybench.pipeline.store import read_versioned
 from querybench.reporting.intervals import wilson
-
-# A plan is too long for a command line, so the workflow puts it here when it starts.
-PENDING = RESULTS / ".pending-plan.json"
 
 
 def accept_plan(output: Path, passed: Path) -> None:
@@ -19,12 +16,6 @@ def accept_plan(output: Path, passed: Path) -> None:
     forget_plans()
     write_json(output, plan)
     passed.touch()
-
-
-def forget_plans() -> None:
-    """The CSVs hold one plan, so going back to an earlier one must make them again."""
-    for path in (RESULTS / "plans").glob("*.json"):
-        path.unlink()
 
 
 def check_plan(plan: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from querybench.errors import exit_with_message
 from querybench.files import cache_folder, write_json
 from querybench.locations import PACKAGE, RESULTS, WORKFLOW
-from querybench.pipeline.preflight import PENDING, forget_plans
+from querybench.pipeline.plans import ACCEPTED, PENDING, forget_plans
 from querybench.planning import compute
 from querybench.planning.digests import digest
 from querybench.planning.plan import Plan
@@ -36,7 +36,7 @@ class Session:
         with exit_with_message():
             self.plan = Plan(config)
         self._seats = self.plan.config.jobs_per_gpu
-        self.plan_file = f"{RESULTS}/plans/{self.plan.key}.json"
+        self.plan_file = f"{ACCEPTED}/{self.plan.key}.json"
         self._lock = FileLock(RESULTS / ".lock", thread_local=False)
         self._gpus = cache(self._find_gpus)
 
@@ -131,12 +131,13 @@ class Session:
             return
         from querybench.reporting.aggregate import write_tables
         from querybench.reporting.page import write_report
+        from querybench.reporting.stored import Results
 
         with exit_with_message():
             forget_plans()
             write_json(RESULTS / "plan.json", self.plan.document)
-            write_tables(RESULTS)
-            write_report(RESULTS)
+            write_tables(results := Results(RESULTS))
+            write_report(results)
         for log in self._failed_logs():
             errors = [line for line in log.read_text().splitlines() if line.startswith("Error: ")]
             print(*errors, f"  (in {log})", sep="\n", file=sys.stderr)

@@ -1,6 +1,5 @@
 """The CSVs, and the main table as plain text."""
 
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -8,7 +7,7 @@ import yaml
 
 from querybench.files import replacing
 from querybench.reporting.measures import measures
-from querybench.reporting.stored import Cell, Results, grouped
+from querybench.reporting.stored import Cell, Results, panels
 from querybench.reporting.table import number, percent, shown, write_csv
 
 JOB = ["experiment", "target", "attack", "norm", "epsilon", "targeted", "threat"]
@@ -27,9 +26,9 @@ mean, median: queries to the first success, over successes. *: with failures at 
 distance: the median that a label-only attack reached."""
 
 
-def write_tables(folder: Path) -> None:
+def write_tables(results: Results) -> None:
     """Write summary.csv, images.csv, timings.csv, summary.txt and config.yaml."""
-    results = Results(folder)
+    folder = results.folder
     done = [cell for cell in results.cells if cell.done]
     write_csv(pd.DataFrame([_summary(cell) for cell in results.cells]), folder / "summary.csv")
     write_csv(_joined([_images(cell) for cell in done]), folder / "images.csv")
@@ -89,13 +88,13 @@ def _timings(cell: Cell) -> pd.DataFrame:
 
 def _plain_text(results: Results) -> str:
     parts = []
-    panels = grouped(results.cells, lambda cell: (cell.experiment, cell.target, cell.threat))
-    for (experiment, target, threat), cells in panels.items():
+    for cells in panels(results.cells):
+        first = cells[0]
         table = pd.DataFrame(
             [_printed(cell) for cell in cells],
             [cell.attack + " (white box)" * (cell.sees == "white box") for cell in cells],
         )
-        heading = f"{experiment}: {target}, {threat}, budget {cells[0].budget:,}"
+        heading = f"{first.experiment}: {first.target}, {first.threat}, budget {first.budget:,}"
         parts.append(f"{heading}\n{table.fillna('').to_string(col_space=8)}")
     return "\n" + "\n\n".join([*parts, KEY]) + "\n"
 

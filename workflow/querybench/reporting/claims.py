@@ -8,7 +8,7 @@ from functools import partial
 import pandas as pd
 
 from querybench.reporting.paired import LEVEL, Contrast, contrast, holm, sign_contrast
-from querybench.reporting.stored import Cell, Results, grouped
+from querybench.reporting.stored import Cell, Results, grouped, panels
 from querybench.reporting.table import Entry, Table, number, p_value, percent
 
 HOLDS, FAILS, CLOSE = VERDICTS = ("holds", "does not hold", "too close to call")
@@ -40,15 +40,11 @@ def _distance(budget: float = float("inf")) -> Measure:
 QUERIES = Measure(lambda cell: cell.by_image(cell.cost("paper_queries")), -1)
 
 
-def _panels(cells: list[Cell]) -> list[list[Cell]]:
-    return list(grouped(cells, lambda c: (c.experiment, c.target, c.threat)).values())
-
-
 def _rivals(
     name: str, rivals: tuple[str, ...], where: Callable[[Cell], bool], cells: list[Cell]
 ) -> Iterator[Pair]:
     """Attacks with their default settings, which are the papers'."""
-    for panel in _panels([c for c in cells if not c.info["settings"] and where(c)]):
+    for panel in panels([c for c in cells if not c.info["settings"] and where(c)]):
         for first in (cell for cell in panel if cell.traits["name"] == name):
             yield from ((first, cell) for cell in panel if cell.traits["name"] in rivals)
 
@@ -61,7 +57,7 @@ def _versus(
 
 def _differing_in(setting: str, first: str, second: str, cells: list[Cell]) -> Iterator[Pair]:
     """Attacks that differ in this one setting alone."""
-    for panel in _panels(cells):
+    for panel in panels(cells):
         settings = {cell: cell.parts[0].record["settings"] for cell in panel}
         for a in (cell for cell in panel if settings[cell].get(setting) == first):
             yield from ((a, b) for b in panel if settings[b] == settings[a] | {setting: second})

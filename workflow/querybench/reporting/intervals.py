@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import bdtr, stdtrit
 
 from querybench.engine.requests import Array
 
@@ -22,9 +23,8 @@ def wilson(successes: float, count: int, z: float = Z) -> tuple[float, float]:
     """Wilson's interval for a share."""
     centre = successes + z**2 / 2
     spread = z * math.sqrt(successes * (count - successes) / count + z**2 / 4)
-    return max(0.0, (centre - spread) / (count + z**2)), min(
-        1.0, (centre + spread) / (count + z**2)
-    )
+    total = count + z**2
+    return max(0.0, (centre - spread) / total), min(1.0, (centre + spread) / total)
 
 
 def share(hits: Array, images: Array) -> Estimate:
@@ -35,8 +35,6 @@ def share(hits: Array, images: Array) -> Estimate:
 
 def mean(values: Array, images: Array) -> Estimate | None:
     """Student's interval, with the errors of an image's seeds added up."""
-    from scipy.special import stdtrit  # Plans import this file, and must not wait for SciPy.
-
     if not len(values):
         return None
     value = float(np.mean(values))
@@ -50,8 +48,6 @@ def mean(values: Array, images: Array) -> Estimate | None:
 
 def median(values: Array, images: Array) -> Estimate | None:
     """The interval between two order statistics, which needs six images. Values may be infinite."""
-    from scipy.special import bdtr
-
     if not len(values):
         return None
     ordered, count = np.sort(values), len(np.unique(images))

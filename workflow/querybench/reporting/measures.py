@@ -96,8 +96,6 @@ def _ranked(
     scores: dict[Cell, float],
     test: Callable[["pd.Series[float]", "pd.Series[float]"], Contrast | None],
 ) -> dict[Cell, Rank]:
-    if not scores:
-        return {}
     best, *others = sorted(scores, key=scores.__getitem__)
     contrasts = holm([c for other in others if (c := test(values[other], values[best]))])
     ps = [each.p if each.lead > 0 else 1.0 for each in contrasts]

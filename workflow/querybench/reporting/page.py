@@ -57,9 +57,9 @@ class _Names:
         return name
 
 
-def write_report(folder: Path, workers: int = 1) -> None:
-    """Write report.html, tables/ and figures/ from what is stored in `folder`."""
-    results = Results(folder)
+def write_report(results: Results, workers: int = 1) -> None:
+    """Write report.html, tables/ and figures/ in the results folder."""
+    folder = results.folder
     for name in ("tables", "figures"):
         shutil.rmtree(folder / name, ignore_errors=True)
         (folder / name).mkdir()

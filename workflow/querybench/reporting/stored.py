@@ -151,3 +151,8 @@ def grouped(cells: Iterable[Cell], key: Callable[[Cell], K]) -> dict[K, list[Cel
     for cell in cells:
         groups.setdefault(key(cell), []).append(cell)
     return groups
+
+
+def panels(cells: Iterable[Cell]) -> list[list[Cell]]:
+    """The attacks of each experiment, target and threat."""
+    return list(grouped(cells, lambda cell: (cell.experiment, cell.target, cell.threat)).values())

@@ -68,7 +68,6 @@ def attacks_by_targets(
     cells: Sequence[Cell],
     blocks: Mapping[str, Callable[[Cell], Entry]],
     notes: list[str],
-    folded: bool = False,
 ) -> Table:
     """The papers' layout: attacks down, and the targets across under each heading."""
     targets = list(grouped(cells, lambda cell: cell.target))
@@ -84,7 +83,7 @@ def attacks_by_targets(
             ]
             rows.append(([attack, sees][: len(heads)], entries))
     columns = [(block, target) for block in blocks for target in targets]
-    return Table(name, title, heads, columns, rows, notes, folded=folded)
+    return Table(name, title, heads, columns, rows, notes)
 
 
 def percent(share: float) -> str:
@@ -107,12 +106,8 @@ def shown(estimate: Estimate | None, style: Callable[[float], str] = number) -> 
     value, low, high = estimate
     if low is None or high is None:
         return Entry(style(value))
-    ends = (
-        f"{100 * low:.1f}{DASH}{high:.1%}"
-        if style is percent
-        else f"{style(low)}{DASH}{style(high)}"
-    )
-    return Entry(style(value), ends)
+    # A unit is written once, after the upper end.
+    return Entry(style(value), f"{style(low).removesuffix('%')}{DASH}{style(high)}")
 
 
 def p_value(p: float) -> str:

@@ -1,0 +1,49 @@
+# The runs behind docs/findings.md.
+
+run: [findings]
+
+groups:
+  findings:
+    [main, targeted, behind_jpeg, switching, ppba_steps, poor_transfer, densenet, labels_only, samplers]
+
+models:
+  # It has no public weights. Name a file under `checkpoints` to skip its training.
+  convnet4:
+    module: querybench.models.architectures.small:convnet4
+    train: {dataset: cifar10, epochs: 12, augment: [crop, flip]}
+
+experiments:
+  main: &main
+    dataset: cifar10
+    paper: CIFAR-10
+    targets: [resnet20]
+    surrogate: resnet56
+    attacks:
+      [rgf, prgf, bandits, ppba, parsimonious, signhunter, square, no_switch, switch, switch_rgf,
+       simba_ods, gfcs, scout, pgd]
+    threats: [&l2 {norm: l2, epsilon: 1.0}, &linf {norm: linf, epsilon: 8/255}]
+  targeted: {<<: *main, images: 100, threats: [{<<: *l2, targeted: true}]}
+  behind_jpeg:
+    <<: *main
+    images: 100
+    targets: [{model: resnet20, defence: jpeg}]
+    threats: [*linf]
+  switching:
+    <<: *main
+    images: 100
+    attacks: [switch]
+    threats: [*l2, *linf, {<<: *l2, targeted: true}, {<<: *linf, targeted: true}]
+    observe: [switching]
+  ppba_steps: {<<: *main, images: 100, attacks: [{name: ppba, step: [0.001, 0.01]}]}
+  poor_transfer: {<<: *main, images: 100, targets: [convnet4]}
+  densenet: {<<: *main, images: 50, targets: [densenet_bc100]}
+  labels_only:
+    <<: *main
+    images: 50
+    attacks: [boundary, hopskipjump, lhs_ba, cgba, scout_label]
+    threats: [*l2]
+  samplers:
+    <<: *main
+    images: 100
+    attacks: [{name: lhs_ba, sampler: [gaussian, latin], schedule: [sqrt, lhs_ba]}]
+    threats: [*l2]
