@@ -1,6 +1,5 @@
 """Queries a second, ours and other libraries' in turn, with the same model, images and threads."""
 
-import importlib
 import os
 import statistics
 import tempfile
@@ -48,8 +47,6 @@ class Meter(nn.Module):
 def peer_rate(
     peer: Peer, model: nn.Module, images: Array, labels: Array, budget: int, seconds: float
 ) -> float:
-    for library in ("torchattacks", "foolbox", "art.attacks.evasion"):
-        importlib.import_module(library)
     seed_everything(0)
     meter = Meter(model.to(default_device()), images, len(images) * budget, seconds)
     start = time.perf_counter()

@@ -1,6 +1,7 @@
 """The models and images that benchmarks run on, named in a config as for the workflow."""
 
 import argparse
+import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -24,6 +25,9 @@ from querybench.planning.catalogue import Catalogue
 from querybench.planning.steps import Piece, Steps
 
 T = TypeVar("T")
+# Nobody's imports are timed.
+LIBRARIES = ["querybench.api", "torch.onnx", "onnx", "onnxruntime"]
+LIBRARIES += ["torchattacks", "foolbox", "art.attacks.evasion"]
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -75,13 +79,16 @@ class Subjects:
 
 def in_a_new_process(function: Callable[..., T], *arguments: Any) -> T:
     """The engine tunes the memory allocator, which would also speed up whatever ran after it."""
+    # A library that asks for CUDA as it is imported must not start it before the fork.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     context = get_context("forkserver")
-    context.set_forkserver_preload(["torch", "pandas", "torchattacks", "foolbox", "art"])
+    context.set_forkserver_preload(LIBRARIES)
     with ProcessPoolExecutor(1, context, _open_device) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def _open_device() -> None:
+    """Nor is CUDA's start timed."""
     torch.zeros(1, device=default_device())
 
 

@@ -98,8 +98,7 @@ def _sweep(
                 raise
             break
         tried.append(Choice(name, size, size / seconds))
-        level = size >= 64 and tried[-1].rate < 1.15 * max(choice.rate for choice in tried[:-1])
-        if level or (seconds > SLOWEST_PASS and size >= torch.get_num_threads()):
+        if seconds > SLOWEST_PASS and size >= torch.get_num_threads():
             break
     return tried
 
