@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from querybench.engine.requests import Array
 
@@ -77,8 +79,6 @@ class Noise:
 
     def latin_chunks(self, count: int, *shape: int) -> Iterator[Array]:
         """As `normal_chunks`, but each coordinate has one value in each of `count` strata."""
-        import torch  # Its inverse normal CDF is vector code; plans import this file without it.
-
         strata = self._permutations(count, math.prod(shape))
         for rows in self.chunks(count, *shape):
             # Staying 1/1024 of a stratum from its ends keeps rounding from crossing into the next.
@@ -86,7 +86,7 @@ class Noise:
             spread *= (1 - 2**-9) * 2 / count
             spread += strata[rows] * np.float32(2 / count)
             spread += 2**-9 / count - 1
-            torch.from_numpy(spread).erfinv_()
+            _inverse_erf(spread)
             spread *= math.sqrt(2)
             yield spread.reshape(-1, *shape)
 
@@ -103,3 +103,16 @@ class Noise:
             keys &= mask
             strata[:, part] = keys.astype(strata.dtype).T
         return strata
+
+
+def _inverse_erf(values: Array) -> None:
+    """In place, and on this thread alone: others would go on spinning against the model's."""
+    import torch  # Its erfinv is vector code; plans import this file without it.
+
+    with _openmp().limit(limits=1):
+        torch.from_numpy(values).erfinv_()
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
