@@ -8,7 +8,7 @@ SCOUTS = {"scout": "mean_queries_all", "scout_label": "median_distance"}
 
 
 def main() -> None:
-    summary = pd.read_csv("results/summary.csv").query("status == 'done'")
+    summary = pd.read_csv("results/summary.csv").query("status == 'done' and sees != 'white box'")
     for scout, measure in SCOUTS.items():
         ratios = []
         for (experiment, threat), rows in summary.groupby(["experiment", "threat"], sort=False):

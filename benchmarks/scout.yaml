@@ -42,7 +42,7 @@ experiments:
     targets: [convnet4]
     surrogate: resnet20
     attacks: &all
-      [scout, *gfcs, switch, switch_rgf, square, signhunter, parsimonious, bandits, ppba]
+      [scout, *gfcs, switch, switch_rgf, square, signhunter, parsimonious, bandits, ppba, pgd]
   robust: {<<: *conv4, targets: [resnet4b_robust]}
   digits_scores:
     <<: *scores
@@ -83,11 +83,16 @@ experiments:
       - {name: scout, jitter: [0]}
       - {name: scout, opening: [0]}
       - {name: scout, sources: [surrogate, image]}
-  on_imagenet:
+  on_imagenet: &imagenet
     dataset: imagenet
     targets: [resnet50_imagenet]
     surrogate: resnet18_imagenet
     attacks: [scout, gfcs, switch, square]
     threats: [{norm: l2, epsilon: 5.0}]
-    images: 10
-    budget: 200
+    images: 20
+    budget: 1000
+  imagenet_labels:
+    <<: *imagenet
+    attacks: [scout_label, hopskipjump, cgba]
+    label_images: 10
+    budget: 300

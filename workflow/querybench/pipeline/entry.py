@@ -1,5 +1,7 @@
 """The start of every rule's script."""
 
+import gc
+import importlib
 import json
 import os
 import sys
@@ -25,5 +27,14 @@ def step(gpu: bool = True) -> Iterator[tuple[dict[str, Any], Path]]:
         stack.enter_context(FileLock(output.with_name(".lock")))
         if gpu:
             stack.enter_context(one_gpu())
+            _load_torch()
         check_unchanged(spec["sources"])
         yield spec, output
+
+
+def _load_torch() -> None:
+    """Searching its objects for cycles, as they load and again at exit, would take a second."""
+    gc.disable()
+    importlib.import_module("torch")
+    gc.freeze()
+    gc.enable()
