@@ -17,6 +17,7 @@ SHIFT, ZOOM, NOISE = 0.08, 0.1, 0.5
 VIEWS = 4
 MOMENTUM = 0.6
 WINDOWED = 0.4
+SPOT_WIDTHS = (0.025, 0.15)
 
 
 class Scouting:
@@ -51,6 +52,12 @@ class Scouting:
             return unit(self._window(0.1) * mix)
         if kind == "offset":
             return unit(self._window(0.08) * (point - self.task.image)) * self.task.noise.signs(1)
+        if kind == "smear":
+            moved = np.roll(point - self.task.image, self.rng.integers(-1, 2, 2), (1, 2))
+            return unit(self._window(0.12) * moved) * self.task.noise.signs(1)
+        if kind == "spot":
+            width = math.exp(self.rng.uniform(*np.log(SPOT_WIDTHS)))
+            return unit(self._window(width) * self.task.noise.normal(len(point), 1, 1))
         goal = goal if kind == "loss" else self.rng.normal(size=self.task.classes)
         gradient = yield from self._gradient(point, goal, radius, 1)
         return unit(gradient * self._window(0.15) if self.rng.random() < WINDOWED else gradient)

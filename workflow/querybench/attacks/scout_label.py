@@ -43,6 +43,7 @@ def scout_label(
 ) -> Search:
     """Each query is a probe from the boundary. Its answer both turns and scales the offset."""
     scouting, rng = Scouting(task, jitter), task.noise.rng
+    kinds = KINDS[sources] + ["spot", "smear"] * (sources != "surrogate")
     outside = yield from _transfer(task, scouting)
     point = (yield from bisect(task, line_to(task, outside), 1 / 32)).astype(np.float32)
     # The classes last seen beyond the boundary, and before it.
@@ -52,7 +53,7 @@ def scout_label(
         offset, cool = point - task.image, 1 / math.sqrt(1 + done / COOLING)
         radius, outward = length(offset), unit(offset)
         goal = np.bincount([sides[1], sides[-1]], [1, -1], task.classes)
-        direction = yield from scouting.direction(rng.choice(KINDS[sources]), point, goal, radius)
+        direction = yield from scouting.direction(rng.choice(kinds), point, goal, radius)
         along = unit(direction - np.vdot(direction, outward) * outward) * task.noise.signs(1)
 
         predicted = yield Query(point + probe * math.sqrt(min(1, 3 * cool)) * radius * along)
