@@ -1,6 +1,7 @@
 """The models and images that benchmarks run on, named in a config as for the workflow."""
 
 import argparse
+import gc
 import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -83,12 +84,13 @@ def in_a_new_process(function: Callable[..., T], *arguments: Any) -> T:
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     context = get_context("forkserver")
     context.set_forkserver_preload(LIBRARIES)
-    with ProcessPoolExecutor(1, context, _open_device) as pool:
+    with ProcessPoolExecutor(1, context, _settle) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def _open_device() -> None:
-    """Nor is CUDA's start timed."""
+def _settle() -> None:
+    """Nor is CUDA's start timed, or collecting the garbage of other libraries."""
+    gc.freeze()
     torch.zeros(1, device=default_device())
 
 

@@ -16,6 +16,7 @@ from querybench.files import cache_folder, read_json, write_json
 
 SIZES = {"cpu": (1, 4, 16, 64, 256), "cuda": (1, 64, 256, 1024)}
 HEAT_SIZE = 64
+NEAR = 0.9
 LARGEST_VALUES = 2**25
 SLOWEST_PASS = 0.06
 SECONDS_BEFORE_COMPILING = 3
@@ -73,17 +74,19 @@ class Tuner:
 
 
 def _best(trials: Trials, probe: Array, sizes: Sequence[int]) -> Choice:
-    """Only a backend that keeps up with the favourite in one heat is tried at every size."""
+    """A rival must clearly beat the favourite in one heat, and then again at its best size."""
+
+    def sweep(name: str, sizes: Sequence[int] = sizes) -> list[Choice]:
+        return _sweep(name, trials[name], probe, sizes)
+
     *others, favourite = trials
-    swept = _sweep(favourite, trials[favourite], probe, sizes)
+    swept = sweep(favourite)
     heat = [choice for choice in swept if choice.batch_size <= HEAT_SIZE][-1]
-    sweeps = [
-        _sweep(name, trials[name], probe, sizes)
-        for name in others
-        if _sweep(name, trials[name], probe, [1, heat.batch_size])[-1].rate > heat.rate
-    ]
+    heats = {name: sweep(name, [1, heat.batch_size])[-1].rate for name in others}
+    rivals = [name for name, rate in heats.items() if NEAR * rate > heat.rate]
+    sweeps = [sweep(name) for name in (*rivals, favourite)] if rivals else [swept]
     # A larger batch also spreads the engine's own work over more queries.
-    return _last_near_best([_last_near_best(each, 0.95) for each in (*sweeps, swept)], 0.93)
+    return _last_near_best([_last_near_best(each) for each in sweeps])
 
 
 def _sweep(
@@ -103,10 +106,10 @@ def _sweep(
     return tried
 
 
-def _last_near_best(choices: Sequence[Choice], share: float) -> Choice:
+def _last_near_best(choices: Sequence[Choice]) -> Choice:
     """Within the noise of the measurement, trust the order."""
     best = max(choice.rate for choice in choices)
-    return [choice for choice in choices if choice.rate >= share * best][-1]
+    return [choice for choice in choices if choice.rate >= NEAR * best][-1]
 
 
 def _seconds(run: Callable[[Array], object], batch: Array) -> float:
