@@ -189,7 +189,9 @@ class Episode:
         outcome.confirmed = outcome.success and recheck.fooled(task, scores)
         if outcome.success:
             rounded = task.ball.to_8bit(outcome.example)
-            scores = yield from recheck.classify(self.target, rounded, noise)
+            # An example that is on the grid but for float32's last bit has just been classified.
+            if self.target.random or np.abs(rounded - outcome.example).max() > 1e-7:
+                scores = yield from recheck.classify(self.target, rounded, noise)
             inside = bool(task.ball.allows(task.ball.distance(rounded))) or not outcome.queries
             outcome.success_8bit = inside and recheck.fooled(task, scores)
 
