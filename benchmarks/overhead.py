@@ -74,8 +74,10 @@ def chosen(arguments: argparse.Namespace) -> tuple[Classifier, Classifier, Array
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--attacks", nargs="+", default=list(built_in()))
-    options.add_argument("--budget", type=int, default=150)
-    options.add_argument("--stack-budget", type=int, default=0, help="for attacks with many probes")
+    options.add_argument("--budget", type=int, default=100)
+    options.add_argument(
+        "--stack-budget", type=int, default=150, help="for attacks with many probes"
+    )
     options.add_argument("--seconds", type=float, default=2.0)
     options.add_argument("--first-norm", action="store_true", help="l2 alone, where there is one")
     options.add_argument("--repeats", type=int, default=3)

@@ -46,9 +46,7 @@ def from_snakemake(arguments: argparse.Namespace, count: int, budget: int) -> fl
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--repeats", type=int, default=3)
-    options.add_argument(
-        "--grid-images", type=int, default=130, help="to make a call take a minute"
-    )
+    options.add_argument("--grid-images", type=int, default=90, help="for jobs of about a minute")
     arguments = options.parse_args()
     repeats = range(arguments.repeats)
     for count in (30, 300):
