@@ -14,7 +14,7 @@ from querybench.engine.requests import Array
 from querybench.engine.runtime import Network, device_name
 from querybench.files import cache_folder, read_json, write_json
 
-SIZES = {"cpu": (1, 4, 16, 64, 256), "cuda": (1, 64, 256, 1024)}
+SIZES = {"cpu": (1, 4, 16, 64, 256), "cuda": (1, 4, 16, 64, 256, 1024)}
 HEAT_SIZE = 64
 NEAR = 0.9
 LARGEST_VALUES = 2**25
