@@ -12,16 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.jit._trace import TracerWarning
-from torch.overrides import TorchFunctionMode
 
+from querybench.engine import blocked
 from querybench.engine.sessions import Session
-
-HALVED = (slice(None),) * 2 + (slice(None, None, 2),) * 2
 
 
 def forward_backends(model: Any, example: Tensor) -> dict[str, Session]:
     """Threads share each layer or, if there are several, may each take a part of the batch."""
-    with _Blocked():
+    with blocked.PooledShortcuts():
         graph, threads = _export(model, [example], any_batch=True), torch.get_num_threads()
     backends = {"onnx": Session(graph, threads)}
     if threads > 1:
@@ -49,27 +47,8 @@ def gradient_backend(gradients: Callable[..., Tensor], examples: Sequence[Tensor
     traced = make_fx(gradients, rules)(*examples)
     traced.graph.eliminate_dead_code()
     traced.recompile()
-    graph = _export(traced, examples, any_batch=False)
+    graph = blocked.steep_masks(_export(traced, examples, any_batch=False))
     return Session(graph, lanes=torch.get_num_threads(), one_by_one=True)
-
-
-class _Blocked(TorchFunctionMode):
-    """Spells the subsampled, padded shortcuts of CIFAR's ResNets with poolings of one pixel.
-
-    Otherwise ONNX Runtime leaves its blocked layout there, and fuses none of the later sums.
-    """
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if func is Tensor.__getitem__ and args[0].ndim == 4 and repr(args[1]) == repr(HALVED):
-            return torch.max_pool2d(args[0], 1, 2)
-        if func is nn.functional.pad and args[0].ndim == 4 and len(args[1]) == 6:
-            # Unlike the batch's size, the number of channels is the same in every call.
-            with warnings.catch_warnings(action="ignore"):
-                margins = [int(margin) for margin in args[1]]
-            return torch.max_pool2d(func(args[0], margins, *args[2:], **(kwargs or {})), 1)
-        return func(*args, **(kwargs or {}))
 
 
 def _export(model: nn.Module, examples: Sequence[Tensor], any_batch: bool) -> bytes:

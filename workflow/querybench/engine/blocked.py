@@ -1,0 +1,43 @@
+"""Spells some operations as ONNX Runtime can run them in its blocked layout.
+
+Any other makes it copy the activations out and in again, and fuse none of the later sums.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+HALVED = (slice(None),) * 2 + (slice(None, None, 2),) * 2
+
+
+class PooledShortcuts(TorchFunctionMode):
+    """Spells the subsampled, padded shortcuts of CIFAR's ResNets with poolings of one pixel."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is Tensor.__getitem__ and args[0].ndim == 4 and repr(args[1]) == repr(HALVED):
+            return torch.max_pool2d(args[0], 1, 2)
+        if func is nn.functional.pad and args[0].ndim == 4 and len(args[1]) == 6:
+            # Unlike the batch's size, the number of channels is the same in every call.
+            with warnings.catch_warnings(action="ignore"):
+                margins = [int(margin) for margin in args[1]]
+            return torch.max_pool2d(func(args[0], margins, *args[2:], **(kwargs or {})), 1)
+        return func(*args, **(kwargs or {}))
+
+
+def steep_masks(serialised: bytes) -> bytes:
+    """The sign of a ReLU's output is a hard sigmoid that is steep enough."""
+    import onnx
+
+    model = onnx.load_from_string(serialised)
+    rectified = {node.output[0] for node in model.graph.node if node.op_type == "Relu"}
+    for node in model.graph.node:
+        if node.op_type == "Sign" and node.input[0] in rectified:
+            node.op_type = "HardSigmoid"
+            node.attribute.extend(map(onnx.helper.make_attribute, ("alpha", "beta"), (1e30, 0.0)))
+    return model.SerializeToString()
