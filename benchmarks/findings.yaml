@@ -1,4 +1,5 @@
-# The runs behind docs/findings.md.
+# Every attack on CIFAR-10 with small models, at the papers' radii and budget.
+#   querybench run --configfile benchmarks/findings.yaml
 
 run: [findings]
 

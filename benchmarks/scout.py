@@ -5,6 +5,7 @@ import statistics
 import pandas as pd
 
 SCOUTS = {"scout": "mean_queries_all", "scout_label": "median_distance"}
+APART = ("untrained", "on_imagenet", "targeted")
 
 
 def main() -> None:
@@ -19,7 +20,8 @@ def main() -> None:
             if ours.empty or others.empty:
                 continue
             own, best = ours.iloc[0], others.sort_values(measure).iloc[0]
-            ratios += [own[measure] / best[measure]] * (experiment != "untrained")
+            if scout == "scout" and experiment not in APART:
+                ratios.append(own[measure] / best[measure])
             print(
                 f"| {experiment} | {threat} | {own[measure]:.3g} | {best[measure]:.3g} "
                 f"({best['attack']}) | {own[measure] / best[measure]:.2f} | "
