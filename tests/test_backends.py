@@ -46,6 +46,16 @@ def test_every_backend_gives_the_plain_scores(network):
         )
 
 
+def test_a_slice_that_depends_on_a_shape_compiles():
+    class Cropped(nn.Module):
+        def forward(self, images):
+            return images[:, :, : images.shape[2] // 2, ::2].flatten(1)
+
+    images = torch.rand(3, *SHAPE)
+    session = compiled.forward_backends(Cropped(), images[:1])["onnx"]
+    assert np.array_equal(session.start(images.numpy())(), Cropped()(images))
+
+
 def test_a_part_that_fails_on_another_thread_fails_its_batch():
     model, images = settled(NETWORKS["max pooling"])
     session = Session(compiled._export(model, [images[:1]], True), lanes=3)

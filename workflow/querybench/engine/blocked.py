@@ -11,8 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-HALVED = (slice(None),) * 2 + (slice(None, None, 2),) * 2
-
 
 class PooledShortcuts(TorchFunctionMode):
     """Spells the subsampled, padded shortcuts of CIFAR's ResNets with poolings of one pixel."""
@@ -20,7 +18,7 @@ class PooledShortcuts(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func is Tensor.__getitem__ and args[0].ndim == 4 and repr(args[1]) == repr(HALVED):
+        if func is Tensor.__getitem__ and args[0].ndim == 4 and _steps(args[1]) == [1, 1, 2, 2]:
             return torch.max_pool2d(args[0], 1, 2)
         if func is nn.functional.pad and args[0].ndim == 4 and len(args[1]) == 6:
             # Unlike the batch's size, the number of channels is the same in every call.
@@ -28,6 +26,18 @@ class PooledShortcuts(TorchFunctionMode):
                 margins = [int(margin) for margin in args[1]]
             return torch.max_pool2d(func(args[0], margins, *args[2:], **(kwargs or {})), 1)
         return func(*args, **(kwargs or {}))
+
+
+def _steps(index: Any) -> list[int]:
+    """The steps of slices over whole axes, or else 0. Comparing a tensor would end the trace."""
+
+    def step(part: Any) -> int:
+        match part:
+            case slice(start=None, stop=None, step=None | int()):
+                return part.step or 1
+        return 0
+
+    return [step(part) for part in index] if isinstance(index, tuple) else []
 
 
 def steep_masks(serialised: bytes) -> bytes:
