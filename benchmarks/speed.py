@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from peers import EPSILON, PEERS, Enough, Peer
 from querybench import run_attack
 from querybench.engine.requests import Array
-from querybench.engine.runtime import default_device, device_name, true_float32
+from querybench.engine.runtime import default_device, device_name, engine_settings
 from subjects import Subjects, in_a_new_process, parser, seed_everything
 
 # The images, and the budget for each.
@@ -74,7 +74,7 @@ def limit(model: nn.Module, image: Array) -> float:
     layout, fastest = torch.channels_last, float("inf")
     weight = torch.rand(256, 256, 3, 3).to(memory_format=layout)
     batch = torch.rand(16, 256, 34, 34).to(memory_format=layout)
-    with true_float32(torch.device("cpu")):
+    with engine_settings(torch.device("cpu")):
         for _ in range(20):
             start = time.perf_counter()
             torch.conv2d(batch, weight)

@@ -10,9 +10,9 @@ from querybench.engine import compiled, scheduler, surrogate, tuning
 from querybench.engine.batched import Batched
 from querybench.engine.folding import Folded
 from querybench.engine.losses import CrossEntropy, Margin
+from querybench.engine.onnx_runner import OnnxRunner
 from querybench.engine.oracles import open_oracles
 from querybench.engine.purity import is_pure
-from querybench.engine.sessions import Session
 from querybench.models.architectures import densenet, resnets, small
 from toys import EVERY_FORM, SHAPE, Linear, Watched, convolutional, data, run
 
@@ -34,13 +34,13 @@ def settled(build):
 @pytest.mark.parametrize("network", NETWORKS)
 def test_every_backend_gives_the_plain_scores(network):
     model, images = settled(NETWORKS[network])
-    sessions = [*compiled.forward_backends(model, images[:1]).values()]
-    sessions.append(Session(compiled._export(model, [images[:1]], True), lanes=3))
+    runners = [*compiled.forward_backends(model, images[:1]).values()]
+    runners.append(OnnxRunner(compiled._export(model, [images[:1]], True), lanes=3))
     with torch.no_grad():
         expected = model(images).numpy()
         assert np.allclose(Folded(model, images[:1])(images), expected, atol=1e-5)
-    for session in sessions:
-        first, second = session.start(images[:4].numpy()), session.start(images[4:].numpy())
+    for runner in runners:
+        first, second = runner.start(images[:4].numpy()), runner.start(images[4:].numpy())
         assert np.allclose(
             np.concatenate([second(), first()]), expected[[4, 0, 1, 2, 3]], atol=1e-5
         )
@@ -52,15 +52,15 @@ def test_a_slice_that_depends_on_a_shape_compiles():
             return images[:, :, : images.shape[2] // 2, ::2].flatten(1)
 
     images = torch.rand(3, *SHAPE)
-    session = compiled.forward_backends(Cropped(), images[:1])["onnx"]
-    assert np.array_equal(session.start(images.numpy())(), Cropped()(images))
+    runner = compiled.forward_backends(Cropped(), images[:1])["onnx"]
+    assert np.array_equal(runner.start(images.numpy())(), Cropped()(images))
 
 
 def test_a_part_that_fails_on_another_thread_fails_its_batch():
     model, images = settled(NETWORKS["max pooling"])
-    session = Session(compiled._export(model, [images[:1]], True), lanes=3)
+    runner = OnnxRunner(compiled._export(model, [images[:1]], True), lanes=3)
     with pytest.raises(Exception, match="invalid dimensions"):
-        session.start(images[:, :2].numpy())()
+        runner.start(images[:, :2].numpy())()
 
 
 @pytest.mark.parametrize("network", NETWORKS)

@@ -4,21 +4,23 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 
 from querybench.engine.folding import Folded, has_convolutions
+from querybench.engine.onnx_runner import OnnxRunner
 from querybench.engine.purity import is_pure
 from querybench.engine.replay import Replayed, power_of_two
 from querybench.engine.requests import Array, Pending
 from querybench.engine.runtime import Network
-from querybench.engine.sessions import Session
 from querybench.engine.tuning import Choice, Tuner
 from querybench.errors import QuerybenchError
 
-Backend: TypeAlias = Callable[..., Any] | Session
+Backend: TypeAlias = Callable[..., Any] | OnnxRunner
+Check: TypeAlias = Callable[[Backend], bool]
+T = TypeVar("T")
 SMALLEST_PROBABILITY = 1e-45
 # About the seconds that one more batch costs on a GPU, and so the most to spend on padding.
 LAUNCH_SECONDS = 1e-3
@@ -45,7 +47,7 @@ class Batched:
 
     @property
     def overlaps(self) -> bool:
-        return self.on_gpu or (isinstance(self._run, Session) and self._run.lanes > 1)
+        return self.on_gpu or (isinstance(self._run, OnnxRunner) and self._run.lanes > 1)
 
     def portion(self, rows: int) -> int:
         """cuDNN plans each new size afresh, so a GPU gets powers of two, or what pads cheaply."""
@@ -79,20 +81,24 @@ class Batched:
         raise NotImplementedError
 
     def _within_memory(self, start: Callable[[slice], Pending], rows: int) -> Pending:
-        """Start on all rows in batches, halving the batch size for good when memory runs out."""
-        parts: list[Pending] = []
+        parts = self._in_batches(start, rows)
+        return parts[0] if len(parts) == 1 else lambda: np.concatenate([part() for part in parts])
+
+    def _in_batches(self, work: Callable[[slice], T], rows: int) -> list[T]:
+        """Halves the batch size for good when memory runs out."""
+        parts: list[T] = []
         done = 0
         while done < rows:
             size = min(self.batch_size, rows - done)
             try:
-                parts.append(start(slice(done, done + size)))
+                parts.append(work(slice(done, done + size)))
                 done += size
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise
                 self.batch_size = size // 2
                 torch.cuda.empty_cache()
-        return parts[0] if len(parts) == 1 else lambda: np.concatenate([part() for part in parts])
+        return parts
 
     def _tensor(self, batch: Array) -> torch.Tensor:
         """A copy, because a model may write into its input."""
@@ -101,7 +107,7 @@ class Batched:
         return torch.from_numpy(batch.copy()).to(self.device)
 
     def _start(self, backend: Backend, *arrays: Array) -> Pending:
-        if isinstance(backend, Session):
+        if isinstance(backend, OnnxRunner):
             pending = backend.start(*arrays)
         else:
             with torch.no_grad():
@@ -129,9 +135,9 @@ class Batched:
         self.passes += 1
         return is_pure(network, self._tensor(probe[:1]))
 
-    def _replay(self, holds: Callable[[Backend], bool]) -> None:
+    def _replay(self, holds: Check) -> None:
         """Use CUDA graphs, if the check passes. A model that cannot be captured runs as it is."""
-        assert not isinstance(self._run, Session)
+        assert not isinstance(self._run, OnnxRunner)
         with suppress(RuntimeError):
             if holds(replayed := Replayed(self._run, self.device)):
                 self._run, self.backend = replayed, f"{self.backend}, cuda graphs"

@@ -14,20 +14,20 @@ from torch import Tensor, nn
 from torch.jit._trace import TracerWarning
 
 from querybench.engine import blocked
-from querybench.engine.sessions import Session
+from querybench.engine.onnx_runner import OnnxRunner
 
 
-def forward_backends(model: Any, example: Tensor) -> dict[str, Session]:
+def forward_backends(model: Any, example: Tensor) -> dict[str, OnnxRunner]:
     """Threads share each layer or, if there are several, may each take a part of the batch."""
     with blocked.PooledShortcuts():
         graph, threads = _export(model, [example], any_batch=True), torch.get_num_threads()
-    backends = {"onnx": Session(graph, threads)}
+    backends = {"onnx": OnnxRunner(graph, threads)}
     if threads > 1:
-        backends["onnx in parts"] = Session(graph, lanes=threads)
+        backends["onnx in parts"] = OnnxRunner(graph, lanes=threads)
     return backends
 
 
-def gradient_backend(gradients: Callable[..., Tensor], examples: Sequence[Tensor]) -> Session:
+def gradient_backend(gradients: Callable[..., Tensor], examples: Sequence[Tensor]) -> OnnxRunner:
     """Trace forward and backward pass for one image. A batch is taken image by image."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -48,7 +48,7 @@ def gradient_backend(gradients: Callable[..., Tensor], examples: Sequence[Tensor
     traced.graph.eliminate_dead_code()
     traced.recompile()
     graph = blocked.steep_masks(_export(traced, examples, any_batch=False))
-    return Session(graph, lanes=torch.get_num_threads(), one_by_one=True)
+    return OnnxRunner(graph, lanes=torch.get_num_threads(), one_by_one=True)
 
 
 def _export(model: nn.Module, examples: Sequence[Tensor], any_batch: bool) -> bytes:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from querybench.engine.requests import Array
-from querybench.engine.runtime import Network, evaluating, true_float32
+from querybench.engine.runtime import Network, engine_settings, evaluating
 from querybench.engine.surrogate import Surrogate, output_width
 from querybench.engine.target import Defence, Target
 from querybench.engine.tuning import Tuner
@@ -79,7 +79,7 @@ def open_oracles(
     `probe` is a few clean images. `classes` is used only if the target gives no scores.
     """
     with ExitStack() as stack:
-        stack.enter_context(true_float32(tuner.device))
+        stack.enter_context(engine_settings(tuner.device))
         for network in (target, *surrogates, defence):
             if isinstance(network, torch.nn.Module):
                 stack.enter_context(evaluating(network, tuner.device))

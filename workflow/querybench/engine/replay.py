@@ -15,6 +15,10 @@ def power_of_two(rows: int) -> int:
     return 1 << (rows - 1).bit_length()
 
 
+def _padded(tensor: Tensor, rows: int) -> Tensor:
+    return torch.cat([tensor, tensor[:1].repeat_interleave(rows - len(tensor), dim=0)])
+
+
 class Replayed:
     """Pads each batch to a power of two. The small sizes are captured on first use.
 
@@ -30,13 +34,13 @@ class Replayed:
     def __call__(self, *tensors: Tensor) -> Tensor:
         rows = len(tensors[0])
         size = power_of_two(rows)
+        if size > LARGEST_ROWS or size * tensors[0][0].numel() > LARGEST_VALUES:
+            return self.function(*(_padded(tensor, size) for tensor in tensors))[:rows]
         if size not in self._inputs:
-            self._inputs[size] = [t[:1].repeat_interleave(size, dim=0) for t in tensors]
+            self._inputs[size] = [_padded(tensor, size) for tensor in tensors]
         inputs = self._inputs[size]
         for fixed, tensor in zip(inputs, tensors, strict=True):
             fixed[:rows].copy_(tensor)
-        if size > LARGEST_ROWS or inputs[0].numel() > LARGEST_VALUES:
-            return self._on_copies(inputs)[:rows]
         with torch.cuda.device(self.device):
             if size not in self._graphs:
                 self._graphs[size] = self._capture(inputs)

@@ -33,9 +33,9 @@ def device_name(device: torch.device) -> str:
 
 
 @contextmanager
-def true_float32(device: torch.device) -> Iterator[None]:
-    """Turn off autocast and TF32, in whose rounding finite differences drown, and the cuDNN
-    kernels that round differently each time."""
+def engine_settings(device: torch.device) -> Iterator[None]:
+    """True float32, as finite differences drown in the rounding of autocast and TF32; cuDNN
+    kernels that round the same each time; and threads and memory set for speed."""
     backends: Any = torch.backends
     switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     switches += [backends.mkldnn.matmul, backends.mkldnn.conv]

@@ -57,7 +57,7 @@ class Surrogate(Batched):
             faster = [fast or slow for fast, slow in zip(folded, networks, strict=True)]
             backends["folded"] = partial(self._gradients, faster)
         self._adopt(tuner.choose("gradient", networks, self._trials(backends), probe), backends)
-        if self.on_gpu and tuner.may_compile(self.rate) and self._are_pure():
+        if self.on_gpu and tuner.may_capture and self._are_pure():
             self._replay(self._holds)
 
     def _check(self, network: Network) -> Array:
@@ -99,8 +99,8 @@ class Surrogate(Batched):
         backends = {"eager": self._run}
         # Whatever stops a model from compiling, it still runs as it is.
         with suppress(Exception):
-            if self._are_pure() and self._holds(session := self._compile()):
-                backends["compiled"] = session
+            if self._are_pure() and self._holds(runner := self._compile()):
+                backends["compiled"] = runner
         trials = self._trials(backends)
         return backends[self.tuner.choose("tail", self.networks, trials, self.probe, 2).backend]
 

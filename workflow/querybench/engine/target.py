@@ -11,6 +11,7 @@ from querybench.engine.batched import (
     SMALLEST_PROBABILITY,
     Backend,
     Batched,
+    Check,
     agree,
     are_probabilities,
 )
@@ -62,24 +63,32 @@ class Target(Batched):
         def holds(backend: Backend) -> bool:
             return agree(self._bare(backend, probe)(), reference)
 
-        tuner, model, few = self.tuner, self.network, slice(self.batch_size)
-        backends: dict[str, Backend] = {"plain": model}
-        if folded := self._folded(model, probe[few], reference[few]):
+        few = slice(self.batch_size)
+        backends: dict[str, Backend] = {"plain": self.network}
+        if folded := self._folded(self.network, probe[few], reference[few]):
             backends["folded"] = folded
-        if self.on_gpu or not tuner.may_compile(HIGHEST_CPU_RATE):
+        (self._tune_gpu if self.on_gpu else self._tune_cpu)(backends, probe, holds)
+
+    def _tune_gpu(self, backends: dict[str, Backend], probe: Array, holds: Check) -> None:
+        self._choose(backends, probe)
+        if self.tuner.may_capture and self._has_one_graph(probe):
+            self._replay(holds)
+
+    def _tune_cpu(self, backends: dict[str, Backend], probe: Array, holds: Check) -> None:
+        if not self.tuner.may_compile(HIGHEST_CPU_RATE):
             self._choose(backends, probe)
-            if not tuner.may_compile(self.rate):
+            if not self.tuner.may_compile(self.rate):
                 return
-        if (self.defence or not self.random) and self._is_pure(model, probe):
-            if self.on_gpu:
-                self._replay(holds)
-            else:
-                # Whatever stops a model from compiling, it still runs as it is.
-                with suppress(Exception):
-                    found = forward_backends(model, self._tensor(probe[:1]))
-                    backends |= {name: session for name, session in found.items() if holds(session)}
-        if not self.on_gpu:
-            self._choose(backends, probe)
+        if self._has_one_graph(probe):
+            # Whatever stops a model from compiling, it still runs as it is.
+            with suppress(Exception):
+                found = forward_backends(self.network, self._tensor(probe[:1]))
+                backends |= {name: runner for name, runner in found.items() if holds(runner)}
+        self._choose(backends, probe)
+
+    def _has_one_graph(self, probe: Array) -> bool:
+        """Behind a defence, random answers may be the defence's doing alone."""
+        return bool(self.defence or not self.random) and self._is_pure(self.network, probe)
 
     def _choose(self, backends: dict[str, Backend], probe: Array) -> None:
         trials = {name: partial(self._trial, backend) for name, backend in backends.items()}
@@ -104,13 +113,8 @@ class Target(Batched):
 
     def _submit(self, batch: Array, details: list[Any]) -> Pending:
         if defence := self.defence:
-            queries = batch
-
-            def defend(rows: slice) -> Pending:
-                defended = defence(queries[rows], details[rows])
-                return lambda: defended
-
-            batch = self._within_memory(defend, len(batch))()
+            parts = self._in_batches(lambda rows: defence(batch[rows], details[rows]), len(batch))
+            batch = np.concatenate(parts)
         output = self._bare(self._run, batch)
         return lambda: self._scores(output())
 

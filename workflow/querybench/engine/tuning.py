@@ -50,9 +50,13 @@ class Tuner:
 
     def may_compile(self, rate: float) -> bool:
         """Whether the run may last long enough. A few images take as long as a small batch."""
-        # Capturing a CUDA graph takes hardly longer than a pass.
-        seconds = max(self.images, 8) * self.budget / (1 if self.device.type == "cuda" else rate)
+        seconds = max(self.images, 8) * self.budget / rate
         return not self.batch_size and seconds >= SECONDS_BEFORE_COMPILING
+
+    @property
+    def may_capture(self) -> bool:
+        """A CUDA graph takes hardly longer to capture than a pass, so any attack repays it."""
+        return not self.batch_size and self.budget > 0
 
     def choose(
         self, role: str, networks: Sequence[Network], trials: Trials, probe: Array, most: int = 0

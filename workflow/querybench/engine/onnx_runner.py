@@ -8,7 +8,7 @@ import numpy as np
 from querybench.engine.requests import Array, Pending
 
 
-class Session:
+class OnnxRunner:
     """`threads` share each layer, or `lanes` threads each take parts of a batch.
 
     The caller is one of the lanes while it waits. The others go on while it does something else.
