@@ -101,6 +101,9 @@ models:
     std: [0.2471, 0.2435, 0.2616]
     accuracy: 0.77
     note: Adversarially trained at linf 2/255.
+  convnet4:
+    module: querybench.models.architectures.small:convnet4
+    train: {dataset: cifar10, epochs: 12, augment: [crop, flip]}
 
   # Public weights that stand in for those of SWITCH's authors.
   pyramidnet272_cifar10:

@@ -7,12 +7,6 @@ groups:
   findings:
     [main, targeted, behind_jpeg, switching, ppba_steps, poor_transfer, densenet, labels_only, samplers]
 
-models:
-  # It has no public weights. Name a file under `checkpoints` to skip its training.
-  convnet4:
-    module: querybench.models.architectures.small:convnet4
-    train: {dataset: cifar10, epochs: 12, augment: [crop, flip]}
-
 experiments:
   main: &main
     dataset: cifar10
@@ -20,7 +14,7 @@ experiments:
     targets: [resnet20]
     surrogate: resnet56
     attacks:
-      [rgf, prgf, bandits, ppba, parsimonious, signhunter, square, no_switch, switch, switch_rgf,
+      [rgf, prgf, bandits, ppba, parsimonious, signhunter, square, switch, switch_rgf,
        simba_ods, gfcs, scout, pgd]
     threats: [&l2 {norm: l2, epsilon: 1.0}, &linf {norm: linf, epsilon: 8/255}]
   targeted: {<<: *main, images: 100, threats: [{<<: *l2, targeted: true}]}
@@ -28,6 +22,7 @@ experiments:
     <<: *main
     images: 100
     targets: [{model: resnet20, defence: jpeg}]
+    attacks: [prgf, signhunter, square, switch, switch_rgf, scout]
     threats: [*linf]
   switching:
     <<: *main
@@ -36,8 +31,18 @@ experiments:
     threats: [*l2, *linf, {<<: *l2, targeted: true}, {<<: *linf, targeted: true}]
     observe: [switching]
   ppba_steps: {<<: *main, images: 100, attacks: [{name: ppba, step: [0.001, 0.01]}]}
-  poor_transfer: {<<: *main, images: 100, targets: [convnet4]}
-  densenet: {<<: *main, images: 50, targets: [densenet_bc100]}
+  poor_transfer:
+    <<: *main
+    images: 100
+    targets: [convnet4]
+    attacks: [rgf, prgf, bandits, ppba, signhunter, square, switch, switch_rgf, gfcs, scout, pgd]
+    threats: [*l2]
+  densenet:
+    <<: *main
+    images: 50
+    targets: [densenet_bc100]
+    attacks: [prgf, signhunter, square, switch, switch_rgf, gfcs, scout]
+    threats: [*l2]
   labels_only:
     <<: *main
     images: 50
@@ -45,6 +50,6 @@ experiments:
     threats: [*l2]
   samplers:
     <<: *main
-    images: 100
+    images: 50
     attacks: [{name: lhs_ba, sampler: [gaussian, latin], schedule: [sqrt, lhs_ba]}]
     threats: [*l2]

@@ -21,6 +21,7 @@ from querybench.models.classifier import Classifier
 from querybench.registry import built_in
 from subjects import Subjects, parser
 
+# These cannot take a few whole steps within the usual budget.
 STACKED = ("cgba", "hopskipjump", "lhs_ba", "prgf", "rgf")
 
 

@@ -19,12 +19,12 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.chdir(folder):
         plan = write_results({"run": ["switch_paper", "lhs_ba_paper", "cifar10_trained"]})
-        results, start = Path("results"), time.perf_counter()
-        write_tables(Results(results))
+        start = time.perf_counter()
+        write_tables(results := Results(Path("results")))
         middle = time.perf_counter()
-        write_report(Results(results), usable_cpus())
+        write_report(results, usable_cpus())
         print(f"{len(plan.results)} jobs: CSVs in {middle - start:.0f} s,", end=" ")
-        size = (results / "report.html").stat().st_size / 1e6
+        size = Path("results/report.html").stat().st_size / 1e6
         print(f"report in {time.perf_counter() - middle:.0f} s, {size:.1f} MB")
 
 

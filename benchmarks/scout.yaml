@@ -9,11 +9,8 @@ groups:
   labels: [r20_labels, conv4_labels, robust_labels, digits_labels]
   slow_labels: [dense10_labels, dense100_labels, r20_labels_long]
 
-# The first two have no public weights. Name files under `checkpoints` to skip their training.
+# convnet4 and resnet20_cifar100 are trained, unless you name their files under `checkpoints`.
 models:
-  convnet4:
-    module: querybench.models.architectures.small:convnet4
-    train: {dataset: cifar10, epochs: 12, augment: [crop, flip]}
   resnet20_cifar100:
     module: querybench.models.architectures.resnets:resnet
     args: {depth: 20, classes: 100, padded: true}
