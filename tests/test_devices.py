@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from projects import Project
 from querybench.planning import compute
 
+PACED = {"attacks": ["paced.py:paced"], "images": 4}
 HOLDER = """
 import sys
 from querybench.planning.compute import one_gpu
@@ -62,8 +63,7 @@ def test_a_scheduler_s_jobs_each_keep_their_own_device_0(hold):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="its made-up devices may exist here")
 def test_four_pipeline_jobs_never_share_a_device_even_without_a_limit(tmp_path):
-    project = Project(tmp_path).create(attacks=["paced.py:paced"], seed=[0, 1, 2, 3], images=4)
-    project.configure(config={"batch_size": 1}, **project.config["experiments"]["mine"])
+    project = Project(tmp_path).create(config={"batch_size": 1}, seed=[0, 1, 2, 3], **PACED)
     project.run(cores=8, CUDA_VISIBLE_DEVICES="3,5", PACE="0.01", TMPDIR=str(tmp_path))
     log = pd.read_csv(tmp_path / "opened.txt", sep=" ", names=["job", "device", "time"])
     spans = log.groupby(["device", "job"])["time"].agg(["min", "max"]).sort_values("min")
@@ -74,9 +74,8 @@ def test_four_pipeline_jobs_never_share_a_device_even_without_a_limit(tmp_path):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="its made-up devices may exist here")
 def test_jobs_per_gpu_shares_no_more_devices_than_the_limit(tmp_path):
-    project = Project(tmp_path).create(attacks=["paced.py:paced"], seed=[0, 1], images=4)
     config = {"batch_size": 1, "jobs_per_gpu": 2}
-    project.configure(config=config, **project.config["experiments"]["mine"])
+    project = Project(tmp_path).create(config=config, seed=[0, 1], **PACED)
     devices = {"CUDA_VISIBLE_DEVICES": "3,5", "TMPDIR": str(tmp_path)}
     project.run("--resources", "gpu=1", cores=2, **devices)
     log = pd.read_csv(tmp_path / "opened.txt", sep=" ", names=["job", "device", "time"])

@@ -36,6 +36,30 @@ def test_the_sweep(here):
     assert len(Plan(yaml.safe_load((here / "sweep.yaml").read_text())).results) == 2 * 4 * 3 * 3
 
 
+def test_the_authors_files_take_the_place_of_training(here):
+    write_examples("papers.md", here)
+    config = yaml.safe_load((here / "authors.yaml").read_text())
+    for name, pattern in config["checkpoints"].items():
+        (path := here / pattern.replace("*", "epoch_90")).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(name)
+    run = {"run": ["cifar10_trained", "tiny_imagenet"]}
+    trained, named = (len(Plan(each).steps.by_name["train"]) for each in (run, run | config))
+    assert named == trained - 2
+
+
+def test_no_example_escapes_these_tests():
+    text = "".join(page.read_text() for page in PAGES)
+    assert sorted(re.findall(r"```(?:yaml|python)(?: title=\"(.+)\")?", text)) == [
+        *("authors.yaml", "example.py", "mine.yaml", "more.yaml"),
+        *("my_attacks.py", "nets.py", "sweep.yaml"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["findings", "scout"])
+def test_the_configs_behind_the_figures_can_be_planned(here, name):
+    assert Plan(yaml.safe_load((WORKFLOW / "benchmarks" / f"{name}.yaml").read_text())).results
+
+
 def test_own_model_and_then_a_new_attack(here):
     write_examples("own-model.md", here)
     write_examples("new-attack.md", here)
