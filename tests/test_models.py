@@ -181,7 +181,7 @@ def test_training_goes_on_from_the_last_whole_epoch(here, monkeypatch, capsys):
             training.train(step, output)
     capsys.readouterr()
     training.train(step, output)
-    assert capsys.readouterr().out.startswith("epoch 3/4")
+    assert capsys.readouterr().out.startswith(f"{output.parent.name}: epoch 3/4")
     assert output.read_bytes() == (here / "straight" / "weights.safetensors").read_bytes()
     assert load_model(model).eval()(IMAGES).shape == (5, 4)
 

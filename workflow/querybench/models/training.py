@@ -1,6 +1,7 @@
 """Trains a classifier or ComDefend, and goes on from the last whole epoch after a kill."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from querybench.models.weights import read_weights, renamed, save_weights
 
 AUXILIARY_WEIGHT = 0.4
 KEPT_BYTES = 2**31
+QUIET_SECONDS = 15
 Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
@@ -153,7 +155,7 @@ def _epochs(
     recipe = batches.recipe
     model.to(default_device())
     optimizer = _optimizer(model, recipe, adam_beta)
-    first = 0
+    first, printed = 0, -math.inf
     if state.exists():
         saved = torch.load(state, map_location="cpu", weights_only=True)
         model.load_state_dict(saved["model"])
@@ -176,7 +178,9 @@ def _epochs(
             total += value.detach()
         if not total.isfinite():
             raise QuerybenchError("training diverged; lower the recipe's `rate`")
-        print(f"epoch {epoch + 1}/{recipe['epochs']}: loss {total / batches.count:.4f}", flush=True)
+        if time.monotonic() - printed > QUIET_SECONDS or epoch + 1 == recipe["epochs"]:
+            place, printed = f"epoch {epoch + 1}/{recipe['epochs']}", time.monotonic()
+            print(f"{state.parent.name}: {place}, loss {total / batches.count:.4f}", flush=True)
         yield
         saved = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
         with replacing(state) as scratch:
