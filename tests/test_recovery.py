@@ -2,7 +2,9 @@
 
 import errno
 import json
+import os
 import shutil
+import signal
 from pathlib import Path
 from subprocess import TimeoutExpired
 
@@ -12,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from projects import Project, kill, wait_for
+from projects import Project, finish, kill, wait_for
 from querybench.engine import scheduler
 from querybench.pipeline import attacking
 from querybench.pipeline.store import ImageFile, Journal, read_rows
@@ -50,6 +52,17 @@ def test_after_sigkill_the_same_command_attacks_only_the_rest(project, finished)
     assert kept < 12
     project.run()
     assert opened(project) - before == 12 - kept
+    pd.testing.assert_frame_equal(project.table(), finished.table())
+
+
+def test_ctrl_c_says_how_to_go_on(project, finished):
+    # Tests that run in the background would pass on a SIGINT that is ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = project.start(PACE="0.02")
+    wait_for(lambda: project.stored_rows() >= 2, process)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "The same command goes on" in finish(process)
+    project.run()
     pd.testing.assert_frame_equal(project.table(), finished.table())
 
 

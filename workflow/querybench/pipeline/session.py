@@ -142,6 +142,7 @@ class Session:
             errors = [line for line in log.read_text().splitlines() if line.startswith("Error: ")]
             print(*errors, f"  (in {log})", sep="\n", file=sys.stderr)
         print(f"Report, with the gaps marked: {(RESULTS / 'report.html').resolve()}")
+        print("Finished work is kept. The same command goes on from there.")
 
     def _failed_logs(self) -> list[Path]:
         jobs = sorted(self.workflow.scheduler.failed, key=lambda job: job.jobid)
