@@ -21,9 +21,8 @@ PRINTED = {
     "median*": ("median_queries_all", number),
     "distance": ("median_distance", number),
 }
-KEY = """\
-mean, median: queries to the first success, over successes. *: with failures at the budget.
-distance: the median that a label-only attack reached."""
+KEY = "mean, median: queries to the first success, over successes. *: with failures at the budget."
+DISTANCE_KEY = "\ndistance: the median that a label-only attack reached."
 
 
 def write_tables(results: Results) -> None:
@@ -96,7 +95,8 @@ def _plain_text(results: Results) -> str:
         )
         heading = f"{first.experiment}: {first.target}, {first.threat}, budget {first.budget:,}"
         parts.append(f"{heading}\n{table.fillna('').to_string(col_space=8)}")
-    return "\n" + "\n\n".join([*parts, KEY]) + "\n"
+    key = KEY + DISTANCE_KEY * any(cell.traits["label_only"] for cell in results.cells)
+    return "\n" + "\n\n".join([*parts, key]) + "\n"
 
 
 def _printed(cell: Cell) -> dict[str, str]:
