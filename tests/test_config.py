@@ -28,6 +28,7 @@ def plan(here):
         ({"dataset": "fotos"}, "Did you mean 'photos'"),
         ({"attacks": [{"name": "switch", "stp": 1}]}, r"attacks\[0\]: unknown setting 'stp'"),
         ({"attacks": ["switch", {"name": "switch", "step": 1}]}, "give one a `label`"),
+        ({"more_attacks": ["rgf", "square"]}, r"more_attacks\[1\]: 'square' is listed twice"),
         ({"attacks": ["parsimonious"]}, "nothing to run: parsimonious has no l2 form"),
         ({"attacks": ["nowhere.py:mine"]}, "could not load nowhere.py"),
         ({"threats": [{"norm": "linf", "epsilon": 8}]}, r"threats\[0\].*write 8/255"),

@@ -79,10 +79,11 @@ def test_own_model_and_then_a_new_attack(here):
     assert first.returncode == 0, first.stdout + first.stderr
     assert project.table()["file"].str.endswith(".jpg").all()
 
-    added = yaml.safe_load((here / "more.yaml").read_text())["experiments"]["digits"]["attacks"]
-    (here / "more.yaml").write_text(yaml.safe_dump({"experiments": {"mine": {"attacks": added}}}))
+    more = (here / "more.yaml").read_text()
+    assert len(Plan(yaml.safe_load(more)).results) == len(Plan({}).results) + 2
+    (here / "more.yaml").write_text(more.replace("digits", "mine"))
     second = project.command("run", "--configfile", "mine.yaml", "more.yaml")
-    assert second.stderr.count("rule attack:") == 1
+    assert second.stderr.count("rule attack:") == 1 and project.table()["attack"].nunique() == 5
     assert project.table().query("attack == 'hill_climb'")["queries"].gt(1).sum() == 20
     found = toys.run(
         "my_attacks.py:hill_climb", toys.Linear(), *toys.data(toys.Linear()), epsilon=1

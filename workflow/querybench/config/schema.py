@@ -239,6 +239,9 @@ def _each_epsilon(threats: Any) -> Any:
     ]
 
 
+Attacks = Set[Annotated[AttackEntry, BeforeValidator(_attack_entry)]]
+
+
 class Experiment(Strict):
     """A grid of targets, attacks, threats and seeds."""
 
@@ -248,7 +251,8 @@ class Experiment(Strict):
             TargetEntry, BeforeValidator(lambda v: v if isinstance(v, dict) else {"model": v})
         ]
     ]
-    attacks: Set[Annotated[AttackEntry, BeforeValidator(_attack_entry)]]
+    attacks: Attacks
+    more_attacks: Attacks | None = None
     threats: Annotated[Set[Threat], BeforeValidator(_each_epsilon)]
     surrogate: Set[str] | None = None
     images: Count = 1000

@@ -58,9 +58,10 @@ class Grid:
         self.left_out: list[dict[str, str]] = []
         self.variants: list[Variant] = []
         self._check_names()
-        for number, entry in enumerate(experiment.attacks):
-            with at(f"experiments.{name}.attacks[{number}]"):
-                self._add_variants(entry)
+        for key in ("attacks", "more_attacks"):
+            for number, entry in enumerate(getattr(experiment, key) or ()):
+                with at(f"experiments.{name}.{key}[{number}]"):
+                    self._add_variants(entry)
         grid = itertools.product(experiment.targets, experiment.threats, self.variants)
         for target, threat, variant in grid:
             cell = {"experiment": name, "target": target.name, "threat": threat.title}
