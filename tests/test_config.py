@@ -74,6 +74,11 @@ def test_experiments_share_equal_jobs(plan):
     assert (len(found.cells), len(found.results)) == (3, 2)
 
 
+def test_a_sweep_shares_the_job_of_the_default(plan):
+    found = plan(attacks=["rgf", {"name": "rgf", "samples": [20, 50], "sigma": "1e-4"}])
+    assert (len(found.cells), len(found.results)) == (3, 2)
+
+
 def test_a_model_replaces_a_built_in_one_whole_but_experiments_merge():
     config = load_config(
         {"models": {"resnet20": {"onnx": "a.onnx"}}, "experiments": {"cifar10": {"images": 5}}}

@@ -85,6 +85,11 @@ class Attack:
         with readable_errors():
             return self._schema.model_validate(dict(settings)).model_dump(exclude_unset=True)
 
+    def changes(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The given settings, without those that spell out a fixed default."""
+        defaults = {p.name: repr(p.default) for p in self._parameters}
+        return {k: v for k, v in self.check(settings).items() if repr(v) != defaults[k]}
+
     def resolve(self, settings: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
         """All settings: those given, and the defaults for this setup."""
         defaults = {

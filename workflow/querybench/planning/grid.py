@@ -42,7 +42,7 @@ def variants(entry: AttackEntry, experiment: Experiment) -> list[Variant]:
     for values in itertools.product(*swept.values()):
         choice = dict(zip(swept, values, strict=True))
         label = " ".join([entry.label or attack.name, *(f"{k}={v}" for k, v in choice.items())])
-        settings = attack.check(entry.settings | choice)
+        settings = attack.changes(entry.settings | choice)
         used = tuple(surrogates) if attack.gradients == "surrogate" else ()
         found.append(Variant(label, entry.name, attack, settings, used))
     return found
