@@ -24,7 +24,9 @@ def wilson(successes: float, count: int, z: float = Z) -> tuple[float, float]:
     centre = successes + z**2 / 2
     spread = z * math.sqrt(successes * (count - successes) / count + z**2 / 4)
     total = count + z**2
-    return max(0.0, (centre - spread) / total), min(1.0, (centre + spread) / total)
+    low, high = (centre - spread) / total, (centre + spread) / total
+    # Rounding must not move an end that is exactly 0 or 1.
+    return low if successes > 0 else 0.0, high if successes < count else 1.0
 
 
 def share(hits: Array, images: Array) -> Estimate:
