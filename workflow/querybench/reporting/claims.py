@@ -122,8 +122,10 @@ def claim_tables(results: Results) -> list[Table]:
                 CLOSE if found.p >= LEVEL else HOLDS if found.lead == measure.better else FAILS
             )
             counts[verdict] += 1
+            wins = (found.higher, found.lower)[:: measure.better]
             values = (
-                Entry(measure.style(v), cell.attack) for v, cell in zip(found, (a, b), strict=False)
+                Entry(measure.style(value), f"{cell.attack}; better on {won:,} of {found.images:,}")
+                for value, cell, won in zip(found[:2], (a, b), wins, strict=True)
             )
             where = f"{a.experiment}: {a.target}, {a.threat}"
             details.append(([claim, where], [*values, Entry(verdict, p_value(found.p))]))
@@ -148,6 +150,7 @@ def _overall(counts: Counter[str]) -> str:
 
 NOTES = [
     "Paired tests on the same images, with Holm's correction within each claim. Queries are mean "
-    "paper_queries with failures at the budget, and distances are medians. A verdict is about "
+    "paper_queries with failures at the budget, and distances are medians. Distances are "
+    "tested on who is closer on more images, which medians need not show. A verdict is about "
     "this run's models, images and budget, which may not be the papers'."
 ]

@@ -11,13 +11,18 @@ LEVEL = 0.05
 
 
 class Contrast(NamedTuple):
-    """Two means, or medians, on the `images` that both have. `lead` is 1 if the first is higher."""
+    """Two means, or medians, on the `images` that both have. `lead` is 1 if the first is higher.
+
+    `higher` and `lower` count the images on which it is.
+    """
 
     first: float
     second: float
     images: int
     lead: int
     p: float
+    higher: int
+    lower: int
 
 
 def contrast(first: "pd.Series[float]", second: "pd.Series[float]") -> Contrast | None:
@@ -38,7 +43,8 @@ def _test(differences: "np.ndarray", first: float, second: float) -> Contrast:
     p = math.erfc(abs(z) / math.sqrt(2))
     # With few pairs the normal form is bolder than any flipping of their signs could be.
     p = min(1.0, max(p, 2.0 ** (1 - int(np.count_nonzero(differences)))))
-    return Contrast(first, second, len(differences), int(np.sign(z)), p)
+    higher, lower = int((differences > 0).sum()), int((differences < 0).sum())
+    return Contrast(first, second, len(differences), int(np.sign(z)), p, higher, lower)
 
 
 def holm(contrasts: Sequence[Contrast]) -> list[Contrast]:
