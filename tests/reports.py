@@ -8,8 +8,11 @@ from querybench.reporting.stored import Results
 L2 = {"norm": "l2", "epsilon": 1.0}
 
 
-def stored(needs, models=None, **experiment):
-    """`needs` gives each image's queries by attack, or by (attack, target) or (attack, seed)."""
+def stored(needs, models=None, others=None, **experiment):
+    """`needs` gives each image's queries by attack, or by (attack, target) or (attack, seed).
+
+    `others` are further experiments, by how they differ from the first.
+    """
     attacks = list(dict.fromkeys(key if isinstance(key, str) else key[0] for key in needs))
     images = max(len(each) for each in needs.values() if each is not None)
     experiment = {
@@ -24,9 +27,12 @@ def stored(needs, models=None, **experiment):
 
     def needed(cell, seed):
         keys = ((cell["attack"], cell["target"]), (cell["attack"], seed), cell["attack"])
-        return next(needs[key] for key in keys if key in needs)
+        found = next(needs[key] for key in keys if key in needs)
+        return found and found[: cell["images"]]
 
-    write_results({"models": models or {}, "experiments": {"test": experiment}}, needed)
+    changes = {"test": {}} | (others or {})
+    experiments = {name: experiment | change for name, change in changes.items()}
+    write_results({"models": models or {}, "experiments": experiments}, needed)
     return Results(Path("results"))
 
 

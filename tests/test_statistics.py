@@ -27,6 +27,11 @@ def test_wilson_s_interval_is_scipy_s(count, share):
     assert intervals.wilson(round(share * count), count) == pytest.approx(expected, abs=1e-6)
 
 
+@given(st.integers(1, 5000))
+def test_an_interval_of_none_or_all_reaches_its_end(count):
+    assert (intervals.wilson(0, count)[0], intervals.wilson(count, count)[1]) == (0, 1)
+
+
 def test_intervals_of_mean_and_median():
     values, images = np.arange(1.0, 11), np.arange(10)
     # The standard error is 0.9574, and t is 2.262. The median's ranks are 2 and 9.
@@ -42,10 +47,10 @@ def test_intervals_of_mean_and_median():
 def test_paired_tests_and_their_correction():
     first, second = pd.Series([2.0] * 9 + [7], range(10)), pd.Series([1.0] * 9, range(9))
     # Nine equal differences give z = 3, but only 2 of 512 flips are as extreme.
-    assert paired.contrast(first, second) == (2, 1, 9, 1, 2 / 512)
+    assert paired.contrast(first, second) == (2, 1, 9, 1, 2 / 512, 9, 0)
     assert paired.contrast(first, first).p == 1
     assert paired.sign_contrast(pd.Series([inf, inf, 1]), pd.Series([inf, 1, 2])).lead == 0
-    corrected = paired.holm([paired.Contrast(0, 0, 0, 0, p) for p in (0.04, 0.01, 0.03)])
+    corrected = paired.holm([paired.Contrast(0, 0, 0, 0, p, 0, 0) for p in (0.04, 0.01, 0.03)])
     assert [each.p for each in corrected] == pytest.approx([0.06, 0.03, 0.06])
 
 
@@ -87,6 +92,14 @@ def test_surviving_accuracy_joins_black_box_attacks():
     assert entries(table(results, "queries"), "rgf")["Mean queries: resnet20"].text == "missing"
     low, high = np.prod([intervals.wilson(16, 20, 2.2414), intervals.wilson(2, 4, 2.2414)], axis=0)
     assert survival.surviving(16, 20, 0.5, 4) == pytest.approx((0.4, low, high), abs=1e-5)
+
+
+def test_rows_of_one_target_on_other_images_name_their_experiments():
+    others = {"few": {"images": 2}, "blind": {"attacks": ["square"]}}
+    results = stored({"switch": [1, 2, 3], "square": [4, 5, 6]}, others=others)
+    heads = [heads[2] for heads, _ in survival.survival_tables(results)[0].rows]
+    assert heads == ["cifar10 (test, blind)", "cifar10 (few)"]
+    assert not survival.warnings(results)
 
 
 def test_distances_count_an_image_with_no_example_as_infinite():
@@ -166,3 +179,13 @@ def test_claims_hold_fail_or_are_too_close():
         "holds",
         "not tested in this run",
     ]
+
+
+def test_a_verdict_against_the_medians_shows_the_images_behind_it():
+    needs = {"lhs_ba": [*range(10, 29), 99, 99], "hopskipjump": [*range(11, 30), 1, 1]}
+    _, (ours, rival, verdict) = claims.claim_tables(stored(needs))[1].rows[0]
+    assert float(ours.text) > float(rival.text) and verdict.text == "holds"
+    assert (ours.detail, rival.detail) == (
+        "lhs_ba; better on 19 of 21",
+        "hopskipjump; better on 2 of 21",
+    )

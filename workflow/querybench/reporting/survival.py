@@ -1,5 +1,6 @@
 """The first screen: how much accuracy is left after all attacks together."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,21 +35,27 @@ def cheapest(cells: Sequence[Cell]) -> tuple[Cell, float]:
     return best, costs[best].mean()
 
 
+def _panels(cells: Sequence[Cell]) -> dict[tuple[str, str, str, str], list[Cell]]:
+    """Experiments on the same images share a row."""
+    return grouped(cells, lambda c: (c.dataset, c.target, c.threat, c.info["sample"]))
+
+
 def survival_tables(results: Results) -> list[Table]:
     """One table for untargeted threats, and one for targeted ones, if there are any."""
     tables = []
     for targeted, cells in sorted(grouped(results.cells, lambda c: c.goal["targeted"]).items()):
-        panels = grouped(cells, lambda c: (c.dataset, c.target, c.threat, c.info["sample"]))
+        panels = _panels(cells)
         ends = {max(cell.budget for cell in panel) for panel in panels.values()}
         budgets = sorted({b for b in BUDGETS if b <= max(ends)} | ends)
         block = "Not driven to the target class" if targeted else "Accuracy left"
         columns = [("", "Clean accuracy"), ("", "Images attacked")]
         columns += [(f"{block} at a budget of", f"{b:,}") for b in budgets]
         columns += [("", "Cheapest attack")]
-        rows = [
-            ([target, threat.replace(", untargeted", ""), dataset], _row(panel, budgets))
-            for (dataset, target, threat, _), panel in panels.items()
-        ]
+        samples, rows = Counter(key[:3] for key in panels), []
+        for (dataset, target, threat, _), panel in panels.items():
+            experiments = ", ".join(dict.fromkeys(cell.experiment for cell in panel))
+            data = dataset + f" ({experiments})" * (samples[dataset, target, threat] > 1)
+            rows.append(([target, threat.replace(", untargeted", ""), data], _row(panel, budgets)))
         name, title, notes = TARGETED if targeted else UNTARGETED
         tables.append(Table(name, title, ["Target", "Threat", "Data"], columns, rows, notes))
     return tables
@@ -104,7 +111,10 @@ def warnings(results: Results) -> list[str]:
                 "answers confirm it."
             )
     experiments = results.plan["experiments"]
-    guided = {cell.experiment for cell in results.cells if cell.info["surrogates"]}
+    rows = [
+        row for row in _panels(results.cells).values() if any(c.info["surrogates"] for c in row)
+    ]
+    guided = {cell.experiment for row in rows for cell in row}
     if names := ", ".join(name for name in experiments if name not in guided):
         found.append(f"In {names} no surrogate was used, so the strongest attacks did not run.")
     if names := ", ".join(name for name in experiments if experiments[name]["require"]):
