@@ -1,11 +1,12 @@
-# Every attack on CIFAR-10 with small models, at the papers' radii and budget.
+# The runs behind docs/findings.md: CIFAR-10 with small models, at the papers' radii and budget.
 #   querybench run --configfile benchmarks/findings.yaml
 
 run: [findings]
 
 groups:
   findings:
-    [main, targeted, behind_jpeg, switching, ppba_steps, poor_transfer, densenet, labels_only, samplers]
+    [main, targeted, behind_jpeg, switching, ppba_steps, directions, poor_transfer, densenet,
+     labels_only, label_goals, samplers]
 
 experiments:
   main: &main
@@ -14,23 +15,26 @@ experiments:
     targets: [resnet20]
     surrogate: resnet56
     attacks:
-      [rgf, prgf, bandits, ppba, parsimonious, signhunter, square, switch, switch_rgf,
+      [rgf, prgf, bandits, ppba, parsimonious, signhunter, square, no_switch, switch, switch_rgf,
        simba_ods, gfcs, scout, pgd]
     threats: [&l2 {norm: l2, epsilon: 1.0}, &linf {norm: linf, epsilon: 8/255}]
-  targeted: {<<: *main, images: 100, threats: [{<<: *l2, targeted: true}]}
+  targeted: {<<: *main, images: 100, threats: [&aimed {<<: *l2, targeted: true}]}
   behind_jpeg:
     <<: *main
     images: 100
     targets: [{model: resnet20, defence: jpeg}]
-    attacks: [prgf, signhunter, square, switch, switch_rgf, scout]
+    attacks:
+      [rgf, prgf, bandits, ppba, parsimonious, signhunter, square, no_switch, switch, switch_rgf, scout]
     threats: [*linf]
   switching:
     <<: *main
     images: 100
     attacks: [switch]
-    threats: [*l2, *linf, {<<: *l2, targeted: true}, {<<: *linf, targeted: true}]
+    threats: [*l2, *linf, *aimed, {<<: *linf, targeted: true}]
     observe: [switching]
   ppba_steps: {<<: *main, images: 100, attacks: [{name: ppba, step: [0.001, 0.01]}]}
+  directions:
+    {<<: *main, images: 100, attacks: [{name: switch, direction: [surrogate, random]}], threats: [*l2]}
   poor_transfer:
     <<: *main
     images: 100
@@ -48,8 +52,9 @@ experiments:
     images: 50
     attacks: [boundary, hopskipjump, lhs_ba, cgba, scout_label]
     threats: [*l2]
+  label_goals: {<<: *main, images: 50, attacks: [lhs_ba], threats: [*l2, *aimed]}
   samplers:
     <<: *main
-    images: 50
+    images: 100
     attacks: [{name: lhs_ba, sampler: [gaussian, latin], schedule: [sqrt, lhs_ba]}]
     threats: [*l2]

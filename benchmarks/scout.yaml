@@ -7,7 +7,7 @@ run: [scores]
 groups:
   scores: [r20, dense10, dense100, conv4, robust, digits_scores, untrained]
   labels: [r20_labels, conv4_labels, robust_labels, digits_labels]
-  slow_labels: [dense10_labels, dense100_labels, r20_labels_long]
+  slow_labels: [dense10_labels, dense100_labels]
 
 # convnet4 and resnet20_cifar100 are trained, unless you name their files under `checkpoints`.
 models:
@@ -59,7 +59,6 @@ experiments:
     attacks: [scout_label, hopskipjump, lhs_ba, cgba]
     threats: [*l2]
     label_images: 50
-  r20_labels_long: {<<: *labels, budget: 10000}
   conv4_labels: {<<: *labels, targets: [convnet4], surrogate: resnet20}
   robust_labels: {<<: *labels, targets: [resnet4b_robust], surrogate: resnet20}
   dense10_labels: {<<: *labels, targets: [densenet_bc100], surrogate: resnet20}

@@ -111,5 +111,5 @@ def test_every_attack_and_setting_is_documented():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    links = re.findall(r'(?:\]\(|src=")(?!http)([^)#"]+)', page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
