@@ -54,12 +54,15 @@ class Subjects:
                 link_download(self.catalogue.steps.find("download", path.parent.name).spec, path)
         return piece.spec
 
+    def _built(self, name: str) -> Classifier:
+        return build_model(self.catalogue.model(name).spec, {})
+
     def model(self, name: str) -> Classifier:
         return load_model(self._fetched(self.catalogue.model(name))).eval().requires_grad_(False)
 
     def untrained(self, name: str, images: Array) -> Classifier:
         """Without its weights, but with batch norm set on the images, so that its answers vary."""
-        model = build_model(self.catalogue.model(name).spec, {}).to(default_device())
+        model = self._built(name).to(default_device())
         with torch.no_grad():
             update_bn([torch.from_numpy(images)], model, default_device())
         return model.eval().requires_grad_(False).cpu()
@@ -67,8 +70,7 @@ class Subjects:
     def first_images(self, dataset: str, target: str, count: int) -> Array:
         """Whether or not the target gets them right."""
         split = open_split(self._fetched(self.catalogue.dataset(dataset)), "test")
-        geometry = build_model(self.catalogue.model(target).spec, {}).geometry
-        return split.images(split.order[:count], geometry)
+        return split.images(split.order[:count], self._built(target).geometry)
 
     def images(self, dataset: str, target: str, count: int) -> tuple[Array, Array]:
         """The images that the workflow would attack, and their labels."""
