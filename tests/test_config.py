@@ -34,6 +34,7 @@ def plan(here):
         ({"threats": [{"norm": "linf", "epsilon": 8}]}, r"threats\[0\].*write 8/255"),
         ({"threats": [{"norm": "l2", "epsilon": "0,5"}]}, "'0,5' is not a number"),
         ({"threats": [{"norm": "l2"}]}, "epsilon: this key is required"),
+        ({"targets": []}, "targets: expected at least 1 in this list"),
         ({"images": -1}, "experiments.mine.images"),
         ({"config": {"run": "cifar10_smal"}}, "Did you mean 'cifar10_small'"),
         ({"config": {"experiment": {}}}, "Did you mean 'experiments'"),
