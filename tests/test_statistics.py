@@ -11,7 +11,7 @@ from scipy import stats
 
 from querybench.reporting import claims, grids, intervals, paired, plots, published, survival
 from querybench.reporting.measures import by_queries, measures
-from reports import entries, stored
+from reports import L2, entries, stored
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -100,6 +100,13 @@ def test_rows_of_one_target_on_other_images_name_their_experiments():
     heads = [heads[2] for heads, _ in survival.survival_tables(results)[0].rows]
     assert heads == ["cifar10 (test, blind)", "cifar10 (few)"]
     assert not survival.warnings(results)
+
+
+def test_a_row_with_no_surrogate_behind_it_is_warned_of():
+    threats = [L2, {"norm": "linf", "epsilon": 0.1}]
+    others = {"blind": {"attacks": ["square"], "threats": threats}}
+    (warning,) = survival.warnings(stored({"switch": [1], "square": [4]}, others=others))
+    assert warning.startswith("In blind no surrogate")
 
 
 def test_distances_count_an_image_with_no_example_as_infinite():

@@ -111,11 +111,12 @@ def warnings(results: Results) -> list[str]:
                 "answers confirm it."
             )
     experiments = results.plan["experiments"]
-    rows = [
-        row for row in _panels(results.cells).values() if any(c.info["surrogates"] for c in row)
-    ]
-    guided = {cell.experiment for row in rows for cell in row}
-    if names := ", ".join(name for name in experiments if name not in guided):
+    guided = {cell.experiment for cell in results.cells if cell.info["surrogates"]}
+    rows = _panels(results.cells).values()
+    blind = {
+        c.experiment for row in rows if guided.isdisjoint(c.experiment for c in row) for c in row
+    }
+    if names := ", ".join(name for name in experiments if name in blind):
         found.append(f"In {names} no surrogate was used, so the strongest attacks did not run.")
     if names := ", ".join(name for name in experiments if experiments[name]["require"]):
         found.append(f"In {names}, only images that other models also get right were attacked.")
