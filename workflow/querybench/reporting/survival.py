@@ -35,7 +35,7 @@ def cheapest(cells: Sequence[Cell]) -> tuple[Cell, float]:
     return best, costs[best].mean()
 
 
-def _panels(cells: Sequence[Cell]) -> dict[tuple[str, str, str, str], list[Cell]]:
+def _by_sample(cells: Sequence[Cell]) -> dict[tuple[str, str, str, str], list[Cell]]:
     """Experiments on the same images share a row."""
     return grouped(cells, lambda c: (c.dataset, c.target, c.threat, c.info["sample"]))
 
@@ -44,7 +44,7 @@ def survival_tables(results: Results) -> list[Table]:
     """One table for untargeted threats, and one for targeted ones, if there are any."""
     tables = []
     for targeted, cells in sorted(grouped(results.cells, lambda c: c.goal["targeted"]).items()):
-        panels = _panels(cells)
+        panels = _by_sample(cells)
         ends = {max(cell.budget for cell in panel) for panel in panels.values()}
         budgets = sorted({b for b in BUDGETS if b <= max(ends)} | ends)
         block = "Not driven to the target class" if targeted else "Accuracy left"
@@ -112,10 +112,8 @@ def warnings(results: Results) -> list[str]:
             )
     experiments = results.plan["experiments"]
     guided = {cell.experiment for cell in results.cells if cell.info["surrogates"]}
-    rows = _panels(results.cells).values()
-    blind = {
-        c.experiment for row in rows if guided.isdisjoint(c.experiment for c in row) for c in row
-    }
+    rows = [{cell.experiment for cell in row} for row in _by_sample(results.cells).values()]
+    blind = {name for row in rows if not row & guided for name in row}
     if names := ", ".join(name for name in experiments if name in blind):
         found.append(f"In {names} no surrogate was used, so the strongest attacks did not run.")
     if names := ", ".join(name for name in experiments if experiments[name]["require"]):
