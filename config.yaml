@@ -108,10 +108,27 @@ models:
     checkpoint:
       url: https://github.com/Verified-Intelligence/alpha-beta-CROWN/raw/8250d5fbd530c76e5e3243db28b3cad5fbaef740/complete_verifier/models/cifar10_resnet/resnet4b.pth
       checksum: sha256:6158f9668935890e832d4e0fdc3b6cece2386ec826319eac36f329490b7729e7
-    mean: [0.4914, 0.4822, 0.4465]
-    std: [0.2471, 0.2435, 0.2616]
+    <<: &robust_pixels {mean: [0.4914, 0.4822, 0.4465], std: [0.2471, 0.2435, 0.2616]}
     accuracy: 0.77
     note: Adversarially trained at linf 2/255.
+  resnet3b2_robust:
+    module: querybench.models.architectures.resnets:resnet3b2
+    checkpoint:
+      url: https://github.com/eth-sri/mn-bab/raw/9c9d2cd13ae96268a1a0949a075b987e29802816/networks/resnet_3b2_bn_mixup_adv_4.0_bs128_lr-1.pth
+      checksum: sha256:bbc65e17a22190ced346b121969ccf11daa1ce9d0d0e757d8c5efef57864eb7c
+    <<: *robust_pixels
+    accuracy: 0.79
+    note: Adversarially trained.
+  cnn_a_robust:
+    module: querybench.models.architectures.small:cnn_a
+    checkpoint:
+      url: https://github.com/Verified-Intelligence/alpha-beta-CROWN/raw/8250d5fbd530c76e5e3243db28b3cad5fbaef740/complete_verifier/models/sdp/cifar_cnn_a_adv4.model
+      checksum: sha256:f872a69536be3f0ab98397094bb7c3952d747b08321b81eafd00d9fab5eca0e7
+    range: 255
+    mean: [125.3, 123.0, 113.9]
+    std: [63.0, 62.1, 66.7]
+    accuracy: 0.55
+    note: Adversarially trained.
   convnet4:
     module: querybench.models.architectures.small:convnet4
     train: {dataset: cifar10, epochs: 12, augment: [crop, flip]}

@@ -21,9 +21,8 @@ from querybench.datasets.splits import open_split
 from querybench.models.classifier import Classifier
 from querybench.models.loading import build_model, load_model
 from querybench.planning.catalogue import Catalogue
-from querybench.planning.specs import DownloadSpec
 from querybench.planning.steps import Dependency, StepIndex
-from querybench.steps.fetching import link_download
+from querybench.steps.fetching import fetch_now
 from querybench.steps.predictions import first_correct, predicting
 
 # Nobody's imports are timed.
@@ -53,11 +52,7 @@ class Subjects:
         self.catalogue = Catalogue(load_config(self.config), StepIndex())
 
     def _fetched[S](self, needs: Dependency[S]) -> S:
-        for step in self.catalogue.steps.of(DownloadSpec):
-            for path in map(Path, needs.inputs):
-                if path.parent == step.folder and not path.exists():
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    link_download(step.spec, path)
+        fetch_now(self.catalogue.steps, needs.inputs)
         return needs.spec
 
     def _built(self, name: str) -> Classifier:
@@ -89,8 +84,9 @@ class Subjects:
 
     def images(self, dataset: str, target: str, count: int) -> tuple[Array, Array]:
         """The images that the workflow would attack, and their labels."""
-        split = open_split(self._fetched(self.catalogue.dataset(dataset)), "test")
-        with predicting(self._fetched(self.catalogue.model(target)), None, split) as predictor:
+        model = self.model(target)
+        split = open_split(self._fetched(self.catalogue.dataset(dataset)), "test", model.classes)
+        with predicting(model, None, split) as predictor:
             chosen = first_correct([predictor], split.order.tolist(), count)
         return split.images(chosen, predictor.geometry), split.dataset.labels[chosen]
 

@@ -17,6 +17,7 @@ dependencies:
       - pandas>=3.1
       - pillow>=13.1
       - platformdirs>=4.16
+      - pyarrow>=27
       - pydantic>=2.14
       - pytorchcv>=0.0.74
       - pyyaml>=6

@@ -45,7 +45,7 @@ def undeclared(task):
         ({"target_classes": 1}, "needs targeted=True"),
         ({"targeted": True, "target_classes": LABELS}, "own label"),
         ({"target": lambda x: MODEL(x) * torch.nan}, "NaN"),
-        ({"target": lambda x: (MODEL(x), x)}, "scores alone"),
+        ({"target": lambda x: x}, "not a row for each"),
         ({"target": Linear((3, 5, 5))}, r"failed on images of shape \(3, 6, 6\)"),
         ({"target": convolutional().half()}, "16-bit"),
     ],

@@ -81,6 +81,8 @@ def test_own_model_and_then_a_new_attack(here):
     model[3].weight[1].fill_(1 / 7200), model[3].bias.copy_(torch.tensor([9 + 27 * 0.025, 0]))
     torch.save(model.state_dict(), "mine.pth")
     project = Project(here)
+    checked = project.command("check", "--configfile", "mine.yaml")
+    assert "0 cat, 1 dog" in checked.stdout and not checked.returncode, checked.stderr
     first = project.command("run", "--configfile", "mine.yaml")
     assert first.returncode == 0, first.stdout + first.stderr
     assert project.table()["file"].str.endswith(".jpg").all()

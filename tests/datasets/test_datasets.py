@@ -8,8 +8,9 @@ from PIL import Image
 from torchvision import transforms
 
 from querybench import QuerybenchError
+from querybench.core.fitting import fit
 from querybench.core.images import Geometry
-from querybench.datasets.images import decode, fit
+from querybench.datasets.images import decode
 from querybench.datasets.spec import DataSpec
 from querybench.datasets.splits import open_split
 
@@ -61,7 +62,7 @@ def test_grey_arrays_fit_a_colour_model(tmp_path):
 def test_a_bad_npz_is_refused_by_cause(tmp_path, arrays, message):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(QuerybenchError, match=message):
-        opened(tmp_path / "a.npz")
+        opened(tmp_path / "a.npz").images([0], Geometry())
 
 
 def test_a_holdout_never_overlaps_the_attacked_images(tmp_path):
@@ -130,9 +131,7 @@ def test_every_colour_mode_decodes_to_the_same_grey(tmp_path, mode, kind):
     assert (decode(tmp_path / f"a.{kind}", "a") == grey[..., None]).all()
 
 
-def test_16_bits_are_scaled_and_exif_is_obeyed(tmp_path):
-    Image.fromarray(PIXELS[0, ..., 0].astype(np.uint16) * 257).save(tmp_path / "a.png")
-    assert np.array_equal(decode(tmp_path / "a.png", "a")[..., 0], PIXELS[0, ..., 0])
+def test_exif_is_obeyed(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(PIXELS[0])).save(tmp_path / "b.png", exif=exif)

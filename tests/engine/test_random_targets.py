@@ -92,7 +92,7 @@ def test_votes_are_capped_and_still_confirm_a_late_success():
 
 
 def test_a_target_that_is_random_only_where_it_is_attacked_is_found_out():
-    target = coin(lambda pixel: 0.3 * ((pixel - 0.52).abs() < 1e-4))
+    target = coin(lambda pixel: 0.05 * ((pixel - 0.52).abs() < 1e-4))
     result = run(waits, target, GREY, [0], budget=300)
     assert result.random_target and result.table.loc[0, ["success", "lucky"]].tolist() == [0, 1]
 

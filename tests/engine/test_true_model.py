@@ -138,7 +138,7 @@ def test_hidden_dropout_is_refused_and_dropout_that_is_meant_is_random():
 
 
 def test_a_program_exported_in_training_mode_is_refused():
-    program = torch.export.export(convolutional().train(), (torch.rand(8, *SHAPE),)).module()
+    program = torch.export.export(convolutional().train(), (torch.rand(2, *SHAPE),)).module()
     with pytest.raises(QuerybenchError, match="training mode"):
         run("square", program, IMAGES, LABELS)
 
@@ -182,14 +182,6 @@ def test_whole_scores_are_scores():
     assert (
         table["success"].tolist() == run("square", MODEL, IMAGES, LABELS).table["success"].tolist()
     )
-
-
-@pytest.mark.parametrize(
-    ("squash", "advice"), [(torch.sigmoid, r"\[1 - p, p\]"), (torch.clone, r"zeros_like\(z\), z")]
-)
-def test_the_advice_for_one_output_fits_it(squash, advice):
-    with pytest.raises(QuerybenchError, match=advice):
-        run("square", lambda x: squash(MODEL(x)[:, :1]), IMAGES, LABELS % 2)
 
 
 def test_a_success_that_fails_its_second_look_is_only_lucky():

@@ -1,6 +1,7 @@
 """Checkpoints, users' models, the built-in architectures, and training."""
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +40,8 @@ PUBLISHED = {
 }  # fmt: skip
 
 
-def prefixed(prefix):
-    return {prefix + key: value for key, value in STATE.items()}
+def prefixed(prefix, state=STATE):
+    return {prefix + key: value for key, value in state.items()}
 
 
 @pytest.mark.parametrize(
@@ -50,6 +51,9 @@ def prefixed(prefix):
         prefixed("module."),
         {"state_dict": prefixed("module.cnn."), "epoch": 3, "best": np.float64(0.9)},
         {"model": STATE, "args": argparse.Namespace(rate=0.1)},
+        {key.replace("0.", "0._orig_mod.module."): value for key, value in STATE.items()},
+        {"state_dict": prefixed("model.") | {"criterion.weight": torch.ones(4)}, "step": 9},
+        {"net": STATE, "ema": {"module": STATE}, "optimizer": {"state": {0: STATE}}},
         {key: value for key, value in STATE.items() if "num_batches" not in key},
     ],
 )
@@ -68,6 +72,34 @@ def test_an_old_checkpoint_keeps_its_views_and_types_and_is_refused_if_cut(tmp_p
     path.write_bytes(path.read_bytes()[:-cut])
     with pytest.raises(QuerybenchError, match="damaged"):
         weights.read_weights(path)
+
+
+OTHER = toys.convolutional(seed=4).state_dict()
+
+
+@pytest.mark.parametrize(
+    ("content", "key"),
+    [
+        ({"model": OTHER, "model_ema": STATE}, "model_ema"),
+        (
+            {"state_dict": prefixed("net.", OTHER) | prefixed("ema.module.")},
+            "ema",
+        ),
+        ({"model": STATE, "ema": {"shadow_params": [*OTHER.values()]}}, "model"),
+        ({"state_dict": prefixed("net.") | {"mean": torch.ones(3)}}, "net"),
+    ],
+)
+def test_a_second_set_of_weights_needs_a_choice(here, content, key):
+    torch.save(content, "a.pth")
+    with pytest.raises(QuerybenchError, match=rf"`checkpoint_key: (state_dict\.)?{key}`"):
+        loaded(**OWN)
+    assert torch.equal(loaded(**OWN, checkpoint_key=key)(IMAGES), NETWORK(IMAGES))
+
+
+def test_settings_beside_the_weights_are_passed_over_and_class_names_are_read(here):
+    beside = {"hparams": {"root": Path("data"), "counts": np.arange(3), "seen": defaultdict(list)}}
+    torch.save(beside | {"model": STATE, "class_to_idx": {"a": 2, "b": 3, "c": 1, "d": 0}}, "a.pth")
+    assert loaded(**OWN).classes == [*"dcab"]
 
 
 def test_safetensors_load(here):

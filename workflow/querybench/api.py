@@ -21,6 +21,7 @@ from querybench.engine.models import open_models
 from querybench.engine.run import attack_images, until_trusted
 from querybench.engine.scoring import Outcome
 from querybench.engine.target import Known
+from querybench.models.huggingface import refuse_bare
 from querybench.store.results import typed
 from querybench.support.errors import QuerybenchError, at
 from querybench.support.values import Count, Strict, Whole, readable_errors
@@ -82,6 +83,8 @@ def run_attack(
     if target_classes is not None and not targeted:
         raise QuerybenchError("target_classes needs targeted=True")
     surrogates = _surrogates(attack, target, surrogate)
+    for network in (target, *surrogates):
+        refuse_bare(network, "Give a module or a function that applies the `mean` and `std` first")
     device = usable(device or _device_for(target, images))
     images, count = _images(images, "images"), len(images)
     labels = as_classes(_array(labels), count, "labels")

@@ -8,6 +8,6 @@ __version__ = "0.1.0"
 # Counting, judging, losses and random streams: all attacks run again.
 ENGINE = 1
 # Reading and choosing images, preprocessing, architectures and defences: so do the samples.
-SAMPLING = 1
+SAMPLING = 2
 # Recipes and augmentation: models are trained again.
 TRAINING = 2

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from querybench.backends.devices import refusing_reads
 from querybench.backends.padding import padded, power_of_two
-from querybench.backends.runtime import uncollected, unwrap
+from querybench.backends.runtime import uncollected
 
 LARGEST_ROWS, LARGEST_VALUES = 256, 2**22
 # PyTorch may still point to a graph whose capture was broken off. These hold no memory.
@@ -24,7 +24,7 @@ class Replayed:
     """
 
     def __init__(self, function: Callable[..., Any], examples: Sequence[Tensor], full: int) -> None:
-        self.function: Callable[..., Tensor] = lambda *tensors: unwrap(function(*tensors))
+        self.function: Callable[..., Tensor] = function
         self.device = examples[0].device
         self._graphs: list[torch.cuda.CUDAGraph] = []
         self._tensors: dict[int, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]] = {}

@@ -17,7 +17,9 @@ from torch.overrides import TorchFunctionMode
 
 from querybench.backends.runtime import Network
 
-TRUSTED = ("torch.", "torchvision.", "timm.", "pytorchcv.", "querybench.", "contextlib.")
+TRUSTED = (
+    "torch.", "torchvision.", "timm.", "transformers.", "pytorchcv.", "querybench.", "contextlib.",
+)  # fmt: skip
 HARMLESS = {len, isinstance, getattr, hasattr, min, max, abs, round, sum, any, all, iter}
 STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR"}
 

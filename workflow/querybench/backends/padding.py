@@ -8,8 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from querybench.backends.runtime import unwrap
-
 PROBES = 8
 # From the numbers of some fixed images to all that the model computes for them.
 type Probe = Callable[[Tensor], Tensor]
@@ -42,7 +40,7 @@ class Padded:
             size = min(2 * size, self.full)
         with self._on(threads):
             whole = (padded(tensor, size) if size > rows else tensor for tensor in tensors)
-            return unwrap(self.function(*whole))[:rows]
+            return self.function(*whole)[:rows]
 
     def _threads_for(self, size: int) -> int:
         """The most on which this size gives the right bits, or 0."""

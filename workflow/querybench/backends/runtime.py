@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import nn
@@ -17,17 +16,6 @@ from querybench.backends.devices import is_cuda
 from querybench.support.errors import QuerybenchError
 
 type Network = Callable[[torch.Tensor], Any]
-
-
-def unwrap(output: Any) -> torch.Tensor:
-    """A model's output as a tensor. Hugging Face models put theirs in `logits`."""
-    output = getattr(output, "logits", output)
-    if isinstance(output, tuple | dict):
-        raise QuerybenchError(
-            f"the model returns a {type(output).__name__}; it must return the scores alone"
-            + ", or else `.indices`" * hasattr(output, "indices")
-        )
-    return output if isinstance(output, torch.Tensor) else torch.tensor(np.asarray(output))
 
 
 @contextmanager

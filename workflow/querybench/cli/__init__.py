@@ -45,14 +45,16 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("run", help="run the workflow here; further arguments go to Snakemake")
 
     listing = commands.add_parser("list", help="show attacks, models, data sets and experiments")
+    check = commands.add_parser("check", help="show how the models and data are understood")
     estimate = commands.add_parser("estimate", help="predict the hours and disk that a run needs")
     verify = commands.add_parser("verify", help="check saved examples against model and ball")
     report = commands.add_parser("report", help="make the CSVs and report again from a folder")
     clean = commands.add_parser("clean", help="list and remove results that no current plan uses")
     clean.add_argument("--yes", "-y", action="store_true", help="remove them without asking")
-    for command in (listing, estimate, verify, clean):
+    for command in (listing, check, estimate, verify, clean):
         command.add_argument("--configfile", type=Path, nargs="+", default=[], metavar="FILE")
         command.add_argument("--config", nargs="+", default=[], metavar="KEY=VALUE")
+    check.add_argument("--images", type=int, default=100, help="how many to classify")
     estimate.add_argument("--images", type=int, default=8, help="the fewest to try in each job")
     estimate.add_argument("--seconds", type=float, default=10, help="about this long for each job")
     estimate.add_argument("--train", action="store_true", help="first do any long training")
@@ -84,6 +86,10 @@ def _act(given: argparse.Namespace) -> None:
         from querybench.cli.listing import listing
 
         print(listing(_config(given)))
+    elif given.command == "check":
+        from querybench.cli.check import check
+
+        check(_config(given), max(1, given.images))
     elif given.command == "estimate":
         from querybench.cli.estimate import estimate
 

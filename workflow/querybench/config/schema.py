@@ -1,5 +1,7 @@
 """Every key of a config. docs/config.md explains them."""
 
+import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
@@ -28,8 +30,8 @@ class Data(DataKeys):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if bool(self.path) + bool(self.files) + (self.format == "mlxtend") != 1:
-            raise ValueError("give a `path`, or a `format` with its `files`")
+        if bool(self.path) + bool(self.hub) + bool(self.files) + (self.format == "mlxtend") != 1:
+            raise ValueError("give a `path`, a `hub` name, or a `format` with its `files`")
         if self.files and not self.format:
             raise ValueError("`files` needs a `format`")
         return self
@@ -71,13 +73,15 @@ class Model(ModelKeys):
             raise ValueError("give `checkpoint` or `train`, not both")
         if (self.onnx or self.exported) and (self.checkpoint or self.train):
             raise ValueError(f"an `{given[0]}` file holds its own weights")
+        if (self.transformers or self.robustbench) and self.train:
+            raise ValueError(f"a `{given[0]}` model cannot be trained here")
         if self.pytorchcv and not (self.checkpoint or self.train):
             raise ValueError("a `pytorchcv` model needs `checkpoint` or `train`")
         if self.train and self.train.pretrained and not (self.timm or self.torchvision):
             raise ValueError("`pretrained` needs a `timm` or `torchvision` model")
-        if max(self.mean or [0]) > self.range[1]:
+        if max(self.mean or [0]) > max(self.range or [1]):
             raise ValueError("`mean` is beyond the pixels' range; for 0 to 255, add `range: 255`")
-        if self.crop and not (self.size or self.timm or self.torchvision):
+        if self.crop and not self.size and given in ([], ["module"], ["pytorchcv"]):
             raise ValueError("`crop` needs `size`")
         return self
 
@@ -85,7 +89,15 @@ class Model(ModelKeys):
     def is_users(self) -> bool:
         """Whether it comes from code or files that we cannot see all of."""
         own_code = self.module and not self.module.startswith("querybench.")
-        return bool(own_code or self.onnx or self.exported)
+        files = self.onnx or self.exported or self.robustbench or self.local_folder
+        return bool(own_code or files)
+
+    @property
+    def local_folder(self) -> Path | None:
+        """That of a transformers model, unless it goes by a hub's name."""
+        name = self.transformers or ""
+        on_hub = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).parent.exists()
+        return Path(name).expanduser() if name and not on_hub else None
 
     @property
     def weights_source(self) -> str:
@@ -98,7 +110,9 @@ class Model(ModelKeys):
             return f"the file {file}"
         if self.module:
             return f"as {self.module} builds them"
-        return f"published with {'timm' if self.timm else 'torchvision'}"
+        if self.transformers:
+            return f"from {self.transformers}"
+        return f"published with {next(source for source in SOURCES if getattr(self, source))}"
 
 
 class Defence(DefenceKeys):

@@ -41,6 +41,11 @@ class Answers:
         if self.kind == "logits":
             return output.astype(np.float64)
         if self.kind == "probabilities":
+            if output.min() < -1e-3:
+                raise QuerybenchError(
+                    "the target's first answers looked like probabilities, but a later one is "
+                    "not; give the model `answer_kind: logits`"
+                )
             return np.log(np.maximum(output.astype(np.float64), SMALLEST_PROBABILITY))
         rows = output.reshape(len(output), -1)
         labels = rows.argmax(axis=1) if self.kind == "one-hot rows" else rows[:, 0].round()
@@ -75,14 +80,12 @@ def settle(output: Array, labels: Array | None, classes: int, kind: Kind | None 
     if misfit or (kind == "probabilities" and not 0 <= rows.min() <= rows.max() < 1.001):
         raise QuerybenchError(f"answer_kind is {kind!r}, but the target returns {rows[0, :5]}")
     kind = kind or _kind(rows, labels, whole)
-    if rows.shape[1] == 1 and kind not in CLASS_NUMBERS:
-        raise QuerybenchError(f"the target gives one output for each image. {_two_classes(rows)}")
     return Answers(kind, classes if kind in CLASS_NUMBERS else rows.shape[1])
 
 
 def _kind(rows: Array, labels: Array | None, whole: bool) -> Kind:
     if rows.shape[1] == 1:
-        return "labels" if whole else "logits"
+        return "labels"
     ordered = np.sort(rows, axis=1).astype(np.float64)
     same_values = (ordered == ordered[0]).all() and (ordered[0, :-1] == ordered[0, 0]).all()
     one_hot = same_values and (rows != rows[0]).any()
@@ -91,12 +94,6 @@ def _kind(rows: Array, labels: Array | None, whole: bool) -> Kind:
     if whole and ordered.min() >= 0 and np.diff(ordered).all() and _are_ranked(rows, labels):
         return "ranked classes"
     return "one-hot rows" if one_hot else "probabilities" if are_probabilities(rows) else "logits"
-
-
-def _two_classes(rows: Array) -> str:
-    if rows.min() >= 0 and rows.max() <= 1:
-        return "For a probability p of class 1, return torch.cat([1 - p, p], dim=1)"
-    return "For a logit z of class 1, return torch.cat([torch.zeros_like(z), z], dim=1)"
 
 
 def _are_ranked(rows: Array, labels: Array | None) -> bool:
@@ -116,13 +113,6 @@ def _are_ranked(rows: Array, labels: Array | None) -> bool:
 def as_kind(kind: Kind | None) -> str:
     """For messages: how labels come, if not as they are."""
     return "" if kind in ("labels", None) else f" (as {kind})"
-
-
-def check_shape(output: Array, rows: int) -> None:
-    if output.ndim not in (1, 2) or len(output) != rows:
-        raise QuerybenchError(
-            f"the target returned shape {output.shape} for {rows} images, not a row of scores each"
-        )
 
 
 def are_probabilities(scores: Array) -> bool:

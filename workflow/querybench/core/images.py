@@ -1,7 +1,7 @@
 """Images and labels as arrays, and checks that they are."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,18 @@ type Array = NDArray[Any]
 class Geometry:
     """The input that a model takes; None leaves the images as they are.
 
-    `crop` is the share of the shorter side that is kept around the centre.
+    The image is resized to cover, to fill exactly, or to fit inside `size` divided by `crop`, and
+    its centre is cut out. `fill` is the 8-bit colour of any border. With `rounds_down`, an odd
+    margin is split as transformers splits it.
     """
 
     size: tuple[int, int] | None = None
     crop: float = 1.0
     channels: int | None = None
     interpolation: str = "bilinear"
+    resize: Literal["crop", "squash", "pad"] = "crop"
+    fill: tuple[int, ...] = (0,)
+    rounds_down: bool = False
 
 
 def check_range(images: Array) -> None:

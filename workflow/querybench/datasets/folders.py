@@ -1,131 +1,158 @@
-"""Users' folders of images: one folder a class, or a CSV of labels."""
+"""Users' folders of images: one folder a class, a list of labels, or no labels at all."""
 
-import csv
-import re
-from pathlib import Path
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
 
-from querybench.datasets.classes import number_classes
-from querybench.datasets.images import ENDINGS, decode, is_image
-from querybench.datasets.spec import Dataset
+import numpy as np
+
+from querybench.datasets import headings, lists
+from querybench.datasets.images import decode, is_hidden, is_image
+from querybench.datasets.spec import NO_LABELS, Dataset, DataSpec, FileKeys, by_names, no_labels
 from querybench.support.errors import QuerybenchError, at
 from querybench.support.files import files_under
 
-LABEL_HEADINGS = ("label", "labels", "class", "class_id", "class_name", "category", "target", "y")
+OWN_LISTS = ("labels.csv", "_classes.csv")
 
 
-def read_folder(folder: Path, labels: Path | None, order: list[str] | str | None) -> Dataset:
-    """Use `labels`, or else the folder's labels.csv, or else its class folders."""
-    if labels := labels or _own_labels(folder):
-        with at(str(labels)):
-            by_file = _read_labels(labels, folder)
-        known = set(by_file.values())
-        if order is None and any(name.isdecimal() for name in known):
-            order = "numbers"
-            if stranger := next((file for file in by_file if not by_file[file].isdecimal()), None):
-                raise QuerybenchError(
-                    f"{labels}: {stranger} has the label {by_file[stranger]!r}, but others have "
-                    "class numbers; mend it, or give the data set `classes` if all are names"
-                )
-        elif not isinstance(order, list):
-            _check_spelling(known)
-    else:
-        by_file = {name: name.partition("/")[0] for name in _in_class_folders(folder)}
-        known = set(by_file.values())
-        if order is None and (empty := _empty_folder(folder, known)):
+@dataclass
+class Contents:
+    """Each image's label, or "" if there are none, by its path from `folder`.
+
+    `listing` is the file that gave the labels. `classes` may have no image here, and `passed_over`
+    are the files that are no images.
+    """
+
+    folder: Path
+    by_file: dict[str, str]
+    listing: Path | None = None
+    classes: Sequence[str] = ()
+    passed_over: list[str] = field(default_factory=list)
+    split: str = ""
+
+
+def folder_contents(path: Path, part: str, keys: FileKeys) -> Contents | None:
+    """`path` may be the list itself. None if there is no training split."""
+    folder, given = (path.parent, path) if path.is_file() else (path, keys.labels_file)
+    splits = [] if given or _own_list(folder, OWN_LISTS) else _splits(folder, keys.split)
+    if not splits:
+        return _contents(folder, given, keys) if part == "test" else None
+    if not (split := headings.choose_split(splits, part, keys.split)):
+        return None
+    found = _contents(folder / split, None, keys.model_copy(update={"split": None}))
+    labelled = any(found.by_file.values())
+    with_classes = [name for name in splits if _folders(folder / name)]
+    if not labelled and with_classes and keys.labels != NO_LABELS:
+        raise QuerybenchError(
+            f"its split {split!r} has no labels; give the data set `split: {with_classes[-1]}`, "
+            "or `labels: none` to take the model's own answers for them"
+        )
+    # A class that this split lacks still had its number in training.
+    if not found.listing and (train := headings.choose_split(splits, "train", None)):
+        found.classes = _folders(folder / train)
+    return replace(found, split=split)
+
+
+def read_folder(path: Path, part: str, spec: DataSpec) -> Dataset | None:
+    if not (found := folder_contents(path, part, spec)):
+        return None
+    folder, files, names = found.folder, list(found.by_file), list(found.by_file.values())
+    if not found.listing and spec.labels != NO_LABELS:
+        _check_folders(found, spec.classes)
+    if not files:
+        raise QuerybenchError("found no images")
+    notes = [f"the split {found.split}"] * bool(found.split)
+    notes += [f"labels from {found.listing}"] * bool(found.listing)
+    notes += [f"passed over: {_endings(found.passed_over)}"] * bool(found.passed_over)
+    shown = [f"{found.split}/{name}" for name in files] if found.split else files
+    dataset = Dataset(
+        no_labels(len(files)), lambda i: decode(folder / files[i], shown[i]), None, shown, "none"
+    )
+    dataset = replace(dataset, notes=notes)
+    if not names[0]:
+        return dataset
+    labels, classes = by_names(names, found.classes)
+    numbers = [name.isdecimal() for name in classes]
+    if found.listing and not found.classes and any(numbers):
+        if all(numbers) and all(len(name) < 10 for name in classes):
+            numbered = np.array([*map(int, classes)])[labels]
+            if not any(name != str(int(name)) for name in classes) or spec.classes is None:
+                return replace(dataset, labels=numbered, basis="numbers")
+        elif spec.classes is None and not all(numbers):
+            stranger = files[names.index(label := classes[numbers.index(False)])]
             raise QuerybenchError(
-                f"the folder {empty!r} has no images, so the class numbers are in doubt; "
+                f"{found.listing}: {stranger} has the label {label!r}, but others have class "
+                "numbers; mend it, or give the data set `classes` if all are names"
+            )
+    order = "listed" if found.listing and found.classes else "sorted"
+    return replace(dataset, labels=labels, classes=classes, basis="assumed", order=order)
+
+
+def _contents(folder: Path, given: Path | str | None, keys: FileKeys) -> Contents:
+    unlabelled = keys.labels == NO_LABELS
+    if given or (not unlabelled and (given := _own_list(folder, OWN_LISTS))):
+        return _listed(folder, Path(given), keys)
+    names = [name for name in files_under(folder) if not is_hidden(name)]
+    images = [name for name in names if is_image(name)]
+    in_classes = {name: name.partition("/")[0] for name in images if "/" in name and not unlabelled}
+    if not (in_classes or unlabelled) and (given := _own_list(folder, ("metadata.csv",))):
+        return _listed(folder, given, keys)
+    by_file = in_classes or dict.fromkeys(images, "")
+    return Contents(folder, by_file, passed_over=[name for name in names if name not in by_file])
+
+
+def _listed(folder: Path, listing: Path, keys: FileKeys) -> Contents:
+    with at(str(listing)):
+        by_file, classes = lists.read_list(listing, folder, keys)
+    if keys.labels == NO_LABELS:
+        by_file = dict.fromkeys(by_file, "")
+    return Contents(folder, by_file, listing, classes)
+
+
+def _own_list(folder: Path, names: Sequence[str]) -> Path | None:
+    return next((path for path in folder.iterdir() if path.name.lower() in names), None)
+
+
+def _folders(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.glob("*/") if not is_hidden(path.name))
+
+
+def _splits(folder: Path, chosen: str | None) -> list[str]:
+    """The folders, if they are splits. `train` and `test_tube` may also be two classes."""
+    names = _folders(folder)
+    splits = [name for name in names if headings.split_word(name)]
+    words = {headings.split_word(name) for name in splits}
+    plainly = all(name.lower() == headings.split_word(name) for name in names)
+    if chosen or plainly:
+        return names
+    return splits if len(words) > 1 and any(_folders(folder / name) for name in splits) else []
+
+
+def _check_folders(found: Contents, order: list[str] | str | None) -> None:
+    """No class, and no list of labels, may be passed over in silence."""
+    known = set(found.by_file.values())
+    for name in _folders(found.folder):
+        if name in known or (isinstance(order, list) and name not in order):
+            continue
+        if unread := [file for file in found.passed_over if file.startswith(f"{name}/")]:
+            raise QuerybenchError(
+                f"the folder {name!r} has no image that Pillow can read, but {_endings(unread)}. "
+                "Convert them; or, if it is no class, list the others as the data set's `classes`"
+            )
+        if order is None and name < max(known, default="") and name not in found.classes:
+            raise QuerybenchError(
+                f"the folder {name!r} has no images, so the class numbers are in doubt; "
                 "remove it, or give the data set `classes` in the model's order"
             )
-    if not by_file:
-        raise QuerybenchError("found no images in class folders, and no labels.csv")
-    files = list(by_file)
-    numbers, classes = number_classes(list(by_file.values()), list(known), order)
-    return Dataset(numbers, lambda i: decode(folder / files[i], files[i]), classes, files)
+    beside = (name for name in found.passed_over if name.lower().endswith(lists.ENDINGS))
+    if known == {""} and (listing := next(beside, None)):
+        raise QuerybenchError(
+            f"the images are in no class folders; give the data set `labels: "
+            f"{found.folder / listing}`, or `labels: none` to take the model's own answers"
+        )
 
 
-def folder_files(folder: Path, labels: Path | None) -> list[str]:
-    """What `read_folder` may read, from the folder. A CSV can name images outside it."""
-    if not (listing := labels or _own_labels(folder)):
-        return _in_class_folders(folder)
-    with at(str(listing)):
-        return [*_read_labels(listing, folder), *[listing.name] * (not labels)]
-
-
-def _own_labels(folder: Path) -> Path | None:
-    return next((path for path in folder.iterdir() if path.name.lower() == "labels.csv"), None)
-
-
-def _in_class_folders(folder: Path) -> list[str]:
-    return [name for name in files_under(folder) if is_image(name) and "/" in name]
-
-
-def _empty_folder(folder: Path, known: set[str]) -> str | None:
-    """An empty folder that would shift other classes' numbers if it were a class itself."""
-    for path in sorted(folder.iterdir()):
-        visible = path.is_dir() and not path.name.startswith(".")
-        if visible and not any(path.iterdir()) and path.name < max(known, default=""):
-            return path.name
-    return None
-
-
-def _check_spelling(names: set[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in sorted(names):
-        if seen.setdefault(name.casefold(), name) != name:
-            raise QuerybenchError(
-                f"the labels {seen[name.casefold()]!r} and {name!r} differ only in case"
-            )
-
-
-def _read_labels(path: Path, folder: Path) -> dict[str, str]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise QuerybenchError("this is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    first = next((n for n, line in enumerate(lines) if _names_an_image(line)), None)
-    if first is None:
-        raise QuerybenchError(f"no row names an image file ({', '.join(ENDINGS)})")
-    delimiter = max(",;\t|", key=lambda mark: len(next(csv.reader([lines[first]], delimiter=mark))))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}  # noqa: B035
-    above = [row for line, row in rows.items() if line <= first]
-    body = {line: row for line, row in rows.items() if line > first and any(row)}
-    file_column, label_column = _columns(above, next(iter(body.values())))
-    by_file: dict[str, str] = {}
-    for line, row in body.items():
-        cells = dict(enumerate(row))
-        name, label = cells.get(file_column, ""), cells.get(label_column, "")
-        name, label = name.replace("\\", "/"), _plain_number(label)
-        if not (folder / name).is_file():
-            raise QuerybenchError(f"line {line}: there is no file {name!r} in {folder}")
-        if not label:
-            raise QuerybenchError(f"line {line}: {name} has no label")
-        if by_file.setdefault(name, label) != label:
-            raise QuerybenchError(f"line {line}: {name} is listed twice, with different labels")
-    return by_file
-
-
-def _plain_number(label: str) -> str:
-    """Spreadsheets also write 3 as 3.0, 3,00 or 3.0E+00."""
-    if not re.fullmatch(r"\d+([.,]\d*|([.,]\d*)?[eE]\+\d\d?)", label):
-        return label
-    number = float(label.replace(",", "."))
-    return str(int(number)) if number.is_integer() else label
-
-
-def _names_an_image(line: str) -> bool:
-    return any(cell.strip("\"' ").lower().endswith(ENDINGS) for cell in re.split("[,;\t|]", line))
-
-
-def _columns(above: list[list[str]], example: list[str]) -> tuple[int, int]:
-    """The columns of file and label, from the rows above the data and the first row of it."""
-    file_column = next((n for n, cell in enumerate(example) if cell.lower().endswith(ENDINGS)), 0)
-    for row in reversed(above):
-        headings = [cell.lower().replace(" ", "_") for cell in row]
-        for heading in LABEL_HEADINGS:
-            if heading in headings and len(row) > 1:
-                return file_column, headings.index(heading)
-    others = [n for n, cell in enumerate(example) if cell and n != file_column]
-    if len(others) != 1:
-        raise QuerybenchError("cannot tell which column holds the labels; head it `label`")
-    return file_column, others[0]
+def _endings(names: Sequence[str]) -> str:
+    counts = Counter(PurePath(name).suffix.lower() or "with no ending" for name in names)
+    return ", ".join(f"{count:,} {ending}" for ending, count in counts.most_common(5)) + " files"

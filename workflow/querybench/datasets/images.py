@@ -1,32 +1,54 @@
-"""Turns image files and arrays into the pixels that a model takes."""
+"""Turns image files and arrays into pixels."""
 
 import io
+import re
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
-from querybench.core.images import Array, Geometry, as_pixels
+from querybench.core.images import Array, check_range
 from querybench.support.errors import QuerybenchError
 
-ENDINGS = (
-    ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm",
-)  # fmt: skip
+# Pillow only recognises these, or starts another program for them.
+NOT_DECODED = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
+DEEP_COLOUR = re.compile(r"(RGB[AX]?|[RGBA]);16([BLN])")
+USUAL_BITS = (8, 10, 12, 14, 16, 32)
+
+
+@cache
+def _formats() -> dict[str, str]:
+    registered = Image.registered_extensions().items()
+    return {end: kind for end, kind in registered if kind in Image.OPEN.keys() - NOT_DECODED}
+
+
+def has_image_ending(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in _formats()
+
+
+def is_hidden(name: str) -> bool:
+    """A hidden file, or an archiver's or a file manager's leftover."""
+    parts = [part for part in name.split("/") if part != "."]
+    leftover = parts[-1].lower() in ("thumbs.db", "desktop.ini")
+    return leftover or any(part.startswith((".", "__MACOSX", "__pycache__")) for part in parts)
 
 
 def is_image(name: str) -> bool:
-    """Whether a path names an image, and not a hidden file or an archiver's leftover."""
-    hidden = any(part.startswith((".", "__MACOSX")) for part in name.split("/") if part != ".")
-    return name.lower().endswith(ENDINGS) and not hidden
+    return has_image_ending(name) and not is_hidden(name)
 
 
 def decode(source: Path | bytes, name: str) -> Array:
-    """An upright 8-bit RGB image, with transparent parts on white."""
+    """An upright RGB image, with transparent parts on white. Values beyond 8 bits are kept."""
     try:
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
+        with _open(source) as file:
+            deep_colour = any(DEEP_COLOUR.match(_raw_mode(tile)) for tile in file.tile)
             image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I"):
-                image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+            if image.mode.startswith(("I", "F")):
+                values = np.asarray(image)
+                return values.astype(values.dtype.newbyteorder("="))[..., None].repeat(3, axis=2)
+            if deep_colour and not _shows_through(image):
+                return (np.asarray(image).astype(np.uint16) << 8 | _low_bytes(source))[..., :3]
             if image.has_transparency_data:
                 white = Image.new("RGBA", image.size, "white")
                 image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -35,28 +57,52 @@ def decode(source: Path | bytes, name: str) -> Array:
         raise QuerybenchError(f"cannot read the image {name}: {error}") from error
 
 
-def fit(image: Array, geometry: Geometry) -> Array:
-    """From H x W x C to float32 C x H x W in [0, 1]. 8-bit images stay on the 8-bit grid."""
-    if geometry.channels == 1 and image.shape[2] == 3:
-        grey = image @ np.array([0.299, 0.587, 0.114])
-        image = (np.rint(grey) if image.dtype.kind == "u" else grey).astype(image.dtype)[..., None]
-    elif geometry.channels == 3 and image.shape[2] == 1:
-        image = image.repeat(3, axis=2)
-    if geometry.size and image.shape[:2] != geometry.size:
-        image = image if image.dtype == np.uint8 else as_pixels(image)
-        planes = [_resize(plane, geometry.size, geometry) for plane in image.transpose(2, 0, 1)]
-        return as_pixels(np.stack(planes))
-    return as_pixels(image.transpose(2, 0, 1))
+def _open(source: Path | bytes) -> ImageFile.ImageFile:
+    kinds = [*dict.fromkeys(["JPEG", "PNG", *_formats().values()])]
+    return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=kinds)
 
 
-def _resize(plane: Array, size: tuple[int, int], geometry: Geometry) -> Array:
-    """Resize to cover the size divided by `crop`, and cut out the centre, as torchvision does."""
-    (height, width), old = size, Image.fromarray(np.ascontiguousarray(plane))
-    scale = max(
-        int(height / geometry.crop + 1e-6) / old.height,
-        int(width / geometry.crop + 1e-6) / old.width,
+def _shows_through(image: Image.Image) -> bool:
+    return image.mode == "RGBA" and np.asarray(image)[..., 3].min() < 255
+
+
+def _raw_mode(tile: ImageFile._Tile) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
+
+
+def _low_bytes(source: Path | bytes) -> Array:
+    """Of 16-bit colour, Pillow keeps the high bytes. In the other byte order it keeps the low."""
+    with _open(source) as file:
+        for number, tile in enumerate(file.tile):
+            mode = DEEP_COLOUR.sub(lambda m: f"{m[1]};16{'BL'[m[2] == 'B']}", _raw_mode(tile))
+            args = (mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode
+            file.tile[number] = tile._replace(args=args)
+        return np.asarray(ImageOps.exif_transpose(file))
+
+
+def full_range(extremes: Array) -> tuple[float, float]:
+    """Black and white, if the least and greatest values of some images leave no doubt."""
+    low, high, whole = extremes.min().item(), extremes.max().item(), extremes.dtype.kind != "f"
+    if low >= 0 and extremes.dtype == np.uint16 and high >= 2**14:
+        return 0, 2**16 - 1
+    if low >= 0 and 1 < high <= 255 and whole and extremes.dtype != np.uint16:
+        return 0, 255
+    if not (whole or high > 16) or not np.isfinite(low + high) or 0 <= low <= high <= 1:
+        check_range(extremes)
+        return 0, 1
+    white = next((2**bits - 1 for bits in USUAL_BITS if high < 2**bits), high)
+    likely = f"[{low:g}, {high:g}]" if low < 0 else white
+    kind = f"{8 * extremes.itemsize}-bit {'integers' if whole else 'floats'}"
+    raise QuerybenchError(
+        f"the images hold {kind} from {low:,g} to {high:,g}, so the value of white is in doubt. "
+        f"Give the data set the one that the model's training used, as in `range: {likely}`"
     )
-    new = (int(old.width * scale + 1e-6), int(old.height * scale + 1e-6))
-    resized = np.asarray(old.resize(new, Image.Resampling[geometry.interpolation.upper()]))
-    top, left = round((new[1] - height) / 2), round((new[0] - width) / 2)
-    return resized[top : top + height, left : left + width]
+
+
+def scaled(image: Array, low: float, high: float) -> Array:
+    """8-bit values, or else float32 in [0, 1]."""
+    if (low, high) == (0, 255) and image.dtype.kind != "f":
+        return image.clip(0, min(255, np.iinfo(image.dtype).max)).astype(np.uint8, copy=False)
+    if not np.isfinite(image).all():
+        raise QuerybenchError("it holds values that are not finite")
+    return ((image.astype(np.float64) - low) / (high - low)).clip(0, 1).astype(np.float32)

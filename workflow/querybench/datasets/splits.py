@@ -1,104 +1,124 @@
 """Opens a data set, and gives its images in the one seeded order."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from querybench.core.fitting import fit
 from querybench.core.images import Array, Geometry
-from querybench.datasets.arrays import read_npz
-from querybench.datasets.classes import listed_classes
-from querybench.datasets.folders import folder_files, read_folder
-from querybench.datasets.images import fit
+from querybench.datasets.classes import numbered
+from querybench.datasets.formats import read_part
+from querybench.datasets.images import full_range, scaled
 from querybench.datasets.spec import Dataset, DataSpec
-from querybench.datasets.standard import READERS
 from querybench.support.errors import QuerybenchError, at
-from querybench.support.files import files_under
+
+RANGE_IMAGES = 32
 
 
 @dataclass
 class Split:
-    """Part of a data set. `order` holds the indices of its images."""
+    """Part of a data set, as it was `found`, and as `dataset` with a model's class numbers.
 
-    name: str
+    `order` holds the indices of its images. `ranges` has black and white for each type of value.
+    """
+
+    spec: DataSpec
+    found: Dataset
     dataset: Dataset
     order: Array
-    size: tuple[int, int] | None
+    model_classes: Sequence[str] | None = None
+    ranges: dict[np.dtype[Any], tuple[float, float]] = field(default_factory=dict)
     _first: tuple[int, tuple[int, ...]] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def labelled(self) -> bool:
+        return self.dataset.basis != "none"
+
+    @property
+    def prepared(self) -> bool:
+        """Arrays are usually saved after resizing and cropping, and files before."""
+        return self.dataset.arrays if self.spec.prepared is None else self.spec.prepared
 
     @property
     def class_count(self) -> int:
         return max(len(self.dataset.classes or ()), int(self.dataset.labels.max()) + 1)
 
+    def with_answers(self, answers: Sequence[int]) -> "Split":
+        """Of a data set with no labels, its first images, labelled with a model's answers."""
+        labels, order = self.dataset.labels.copy(), self.order[: len(answers)]
+        labels[order] = answers
+        dataset = replace(self.dataset, labels=labels)
+        return replace(self, dataset=dataset, order=order[labels[order] >= 0])
+
     def images(self, indices: Any, geometry: Geometry) -> Array:
         """A float32 N x C x H x W stack, at the model's size, or else the data set's."""
-        geometry = replace(geometry, size=geometry.size or self.size)
+        geometry, prepared = replace(geometry, size=geometry.size or self.spec.size), self.prepared
         with at(f"data set {self.name!r}"):
-            images = [fit(self.dataset.read(index), geometry) for index in indices]
+            images = [fit(self._pixels(index), geometry, prepared) for index in indices]
             for index, image in zip(indices, images, strict=True):
                 if not geometry.size:
                     self._check_size(index, image.shape[1:])
         return np.stack(images)
 
+    def _pixels(self, index: int) -> Array:
+        """One scale serves all images of a type, as each one's own would change its contrast."""
+        image = self.dataset.read(index)
+        if image.dtype == np.uint8 and not self.dataset.arrays:
+            return image
+        if (kind := image.dtype) not in self.ranges:
+            self.ranges[kind] = self._range(image)
+        low, high = self.ranges[kind]
+        with at(self._named(index)):
+            if not self.spec.range and (image.min() < low - 1e-5 or image.max() > high + 1e-5):
+                raise QuerybenchError(
+                    f"it runs from {image.min():g} to {image.max():g}, unlike the first images, "
+                    f"whose white is {high:,}; give the data set `range: [BLACK, WHITE]`"
+                )
+            return scaled(image, low, high)
+
+    def _range(self, image: Array) -> tuple[float, float]:
+        if self.spec.range:
+            return self.spec.range
+        first = (self.dataset.read(index) for index in self.order[:RANGE_IMAGES])
+        alike = (each for some in ([image], first) for each in some if each.dtype == image.dtype)
+        return full_range(np.array([(each.min(), each.max()) for each in alike]))
+
+    def _named(self, index: int) -> str:
+        return files[index] if (files := self.dataset.files) else f"image {index}"
+
     def _check_size(self, index: int, size: tuple[int, ...]) -> None:
         first, first_size = self._first = self._first or (index, size)
-        if size != first_size and (files := self.dataset.files):
+        if size != first_size:
             raise QuerybenchError(
-                f"the images differ in size ({files[first]} is {first_size}, {files[index]} is "
-                f"{size}); give the model or the data set a `size` to resize them to"
+                f"the images differ in size ({self._named(first)} is {first_size}, "
+                f"{self._named(index)} is {size}); give the model or the data set a `size` to "
+                "resize them to"
             )
 
 
-def open_split(spec: DataSpec, split: str) -> Split:
+def open_split(spec: DataSpec, part: str, model_classes: Sequence[str] | None = None) -> Split:
     """The images to attack ("test"), or those to train on ("train"), which never overlap."""
-    with at(f"data set {spec.name!r} ({', '.join(spec.paths) or spec.format})"):
-        dataset = _read(spec, "test" if spec.holdout else split)
-        if dataset is None and split == "train":
+    with at(f"data set {spec.name!r} ({spec.hub or ', '.join(spec.paths) or spec.format})"):
+        found = read_part(spec, "test" if spec.holdout else part)
+        if found is None and part == "train":
             raise QuerybenchError(
                 "it has no training split; add `holdout: 0.5` to the data set, to keep half of "
                 "its images for training and away from the attacks"
             )
-        if dataset is None or not len(dataset.labels):
+        if found is None or not len(found.labels):
             raise QuerybenchError("found no test images")
+        if found.basis == "none" and part == "train":
+            raise QuerybenchError("it has no labels to train on")
+        dataset = numbered(found, spec, model_classes)
     # Unlike the newer generators, RandomState promises the same order in every NumPy release.
     order = np.random.RandomState(spec.order_seed).permutation(len(dataset.labels))
     if spec.holdout:
         attacked = len(order) - round(spec.holdout * len(order))
-        order = order[:attacked] if split == "test" else order[attacked:]
-    return Split(spec.name, dataset, order, spec.size)
-
-
-def _read(spec: DataSpec, split: str) -> Dataset | None:
-    paths = [Path(path) for path in spec.paths]
-    if kind := spec.format or _published_format(paths[0]):
-        dataset = READERS[kind](paths, split)
-    elif paths[0].is_file():
-        dataset = read_npz(paths[0], split, spec.layout)
-    else:
-        labels = Path(spec.labels) if spec.labels else None
-        return read_folder(paths[0], labels, spec.classes) if split == "test" else None
-    return dataset and replace(dataset, classes=listed_classes(spec.classes) or dataset.classes)
-
-
-def files_in_use(folder: Path, kind: str | None, labels: str | None) -> list[str]:
-    """The files whose content makes a data set what it is."""
-    if not (kind := kind or _published_format(folder)):
-        return folder_files(folder, Path(labels) if labels else None)
-    names = files_under(folder)
-    # ImageNet's training images are never read, and would take an hour to hash.
-    validation = [name for name in names if "ILSVRC2012_" in name] if kind == "imagenet" else []
-    return validation if any("ILSVRC2012_val_" in name for name in validation) else names
-
-
-def _published_format(path: Path) -> str | None:
-    marks = {
-        "tiny_imagenet": ("wnids.txt", "tiny-imagenet-200.zip"),
-        "mnist": ("t10k-images*",),
-        "cifar": ("test_batch.bin", "test.bin", "cifar-*-binary.tar.gz"),
-        "imagenet": ("ILSVRC2012_img_val.tar", "ILSVRC2012_val_00000001.JPEG"),
-    }
-    for kind, patterns in marks.items():
-        if any(any(path.glob(mark)) if path.is_dir() else path.match(mark) for mark in patterns):
-            return kind
-    return None
+        order = order[:attacked] if part == "test" else order[attacked:]
+    return Split(spec, found, dataset, order, model_classes)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import tarfile
 import zipfile
 from collections.abc import Callable, Sequence
@@ -12,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from querybench.core import classes as names_of
 from querybench.core.images import Array
-from querybench.datasets.classes import imagenet_classes
 from querybench.datasets.images import decode, is_image
+from querybench.datasets.pickles import read_batch
 from querybench.datasets.spec import Dataset
 from querybench.support.errors import QuerybenchError
 from querybench.support.files import files_under
@@ -66,8 +68,10 @@ def _tar_member(tar: Any, member: tarfile.TarInfo) -> bytes:
 
 
 def cifar(paths: Sequence[Path], split: str) -> Dataset | None:
-    """The binary version of CIFAR-10 or CIFAR-100, which needs no unpickling."""
+    """CIFAR-10 or CIFAR-100, in the binary version or else the Python one."""
     contents = _Contents(paths)
+    if not contents.named(".bin"):
+        return _pickled_cifar(contents, split)
     hundred = bool(contents.named("fine_label_names"))
     classes = contents.lines("fine_label_names" if hundred else "batches.meta.txt")
     part = f"{split}.bin" if hundred else {"test": "test_batch.bin", "train": "data_batch_"}[split]
@@ -77,6 +81,22 @@ def cifar(paths: Sequence[Path], split: str) -> Dataset | None:
     records = np.frombuffer(content, np.uint8).reshape(-1, 3073 + hundred)
     images = records[:, -3072:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
     return Dataset(records[:, -3073].astype(np.int64), images.__getitem__, classes)
+
+
+def _pickled_cifar(contents: _Contents, split: str) -> Dataset | None:
+    def batches(pattern: str) -> list[dict[str, Any]]:
+        names = (n for n in sorted(contents.readers) if re.fullmatch(pattern, Path(n).name))
+        return [read_batch(contents.readers[name](), name) for name in names]
+
+    found = batches({"test": "test(_batch)?", "train": r"train|data_batch_\d"}[split])
+    if not found:
+        return None
+    meta = next(iter(batches(r"(batches\.)?meta")), {})
+    labels = [label for batch in found for label in batch.get("fine_labels") or batch["labels"]]
+    pixels = np.concatenate([batch["data"] for batch in found])
+    images = pixels.reshape(len(labels), 3, 32, 32).transpose(0, 2, 3, 1)
+    classes = meta.get("fine_label_names") or meta.get("label_names")
+    return Dataset(np.array(labels), images.__getitem__, classes)
 
 
 def mnist(paths: Sequence[Path], split: str) -> Dataset | None:
@@ -112,8 +132,7 @@ def tiny_imagenet(paths: Sequence[Path], split: str) -> Dataset | None:
     else:
         names = [n for n in sorted(contents.readers) if "/train/" in f"/{n}" and is_image(n)]
         labels = [numbers[name.rpartition("/")[2].partition("_")[0]] for name in names]
-    words = dict(zip(*imagenet_classes(), strict=True))
-    return contents.images(names, labels, [words.get(i, i) for i in ids]) if names else None
+    return contents.images(names, labels, ids) if names else None
 
 
 def imagenet(paths: Sequence[Path], split: str) -> Dataset | None:
@@ -123,7 +142,7 @@ def imagenet(paths: Sequence[Path], split: str) -> Dataset | None:
     kit = "ILSVRC2012_devkit_t12.tar.gz"
     beside = [path for path in (paths[0] / kit, paths[0].parent / kit) if path.is_file()]
     contents = _Contents([*paths, *beside])
-    ids, classes = imagenet_classes()
+    ids = [*names_of.imagenet()]
     numbers = {each: number for number, each in enumerate(ids)}
     names = [name for name in sorted(contents.readers) if is_image(name)]
     names = [name for name in names if "ILSVRC2012_val_" in name] or names
@@ -137,7 +156,7 @@ def imagenet(paths: Sequence[Path], split: str) -> Dataset | None:
         by_id = {int(synset[0]): str(synset[1]) for synset in synsets}
         truth = contents.lines("ILSVRC2012_validation_ground_truth.txt")
         owners = [by_id[int(truth[int(Path(name).stem[-8:]) - 1])] for name in names]
-    return contents.images(names, [numbers[owner] for owner in owners], classes)
+    return contents.images(names, [numbers[owner] for owner in owners], ids)
 
 
 READERS = {read.__name__: read for read in (cifar, mnist, mlxtend, tiny_imagenet, imagenet)}

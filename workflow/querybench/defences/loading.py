@@ -9,7 +9,7 @@ from querybench.core.defence import Filter
 from querybench.defences import comdefend, filters
 from querybench.defences.spec import DefenceSpec
 from querybench.support.errors import at
-from querybench.support.weights import load_weights, read_weights, stored_args
+from querybench.support.weights import load_weights, read_weights, stored_with
 
 
 def load_defence(spec: DefenceSpec | None) -> Filter | None:
@@ -22,6 +22,6 @@ def load_defence(spec: DefenceSpec | None) -> Filter | None:
     paths = [Path(path) for path in spec.weights]
     with at(f"defence {spec.name!r}"):
         weights = comdefend.own_keys([read_weights(path) for path in paths])
-        network = comdefend.ComDefend(**stored_args(paths[0]))
+        network = comdefend.ComDefend(**stored_with(paths[0])[0])
         load_weights(network, weights, " and ".join(spec.weights))
     return Filter(network.to(memory_format=torch.channels_last))

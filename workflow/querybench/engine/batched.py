@@ -16,13 +16,15 @@ from querybench.backends.cuda_graphs import Replayed
 from querybench.backends.folding import Folded, has_convolutions
 from querybench.backends.inspection import Inspection
 from querybench.backends.onnx_runner import OnnxRunner
+from querybench.backends.outputs import Reader
 from querybench.backends.padding import Padded, Probe, power_of_two
 from querybench.backends.resident import Resident
-from querybench.backends.runtime import Network, expect_large_blocks, unwrap
+from querybench.backends.runtime import Network, expect_large_blocks
 from querybench.backends.workload import Workload
-from querybench.core.answers import agree
+from querybench.core.answers import Kind, agree
 from querybench.core.images import Array
 from querybench.core.requests import Pending
+from querybench.engine.probing import varied
 
 type Backend = Callable[..., Any] | OnnxRunner
 # Multiply-adds that take a GPU about as long as one more batch, and so the most to pad with.
@@ -109,12 +111,18 @@ class Batched:
             pending = backend.start(*arrays)
         else:
             with torch.no_grad(), devices.model_stream(self.device):
-                pending = self._fetch(unwrap(backend(*map(self._tensor, arrays))), arrays)
+                pending = self._fetch(backend(*map(self._tensor, arrays)), arrays)
         self.passes += len(arrays[0])
         return pending
 
     def _fetch(self, output: torch.Tensor, inputs: Sequence[Array]) -> Pending:
         return devices.to_host(output, inputs)
+
+    def _settle(
+        self, reader: Reader, probe: Array, classes: int, labels: Array | None, kind: Kind | None
+    ) -> None:
+        images = self._tensor(np.concatenate([probe, varied(probe, 16)]))
+        self.passes += reader.settle(images, self.batch_size, classes, labels, kind)
 
     def _inspect(self, networks: Sequence[Network], probe: Array) -> None:
         found = [Inspection(network, self._tensor(probe[:1])) for network in networks]
@@ -124,10 +132,10 @@ class Batched:
         self.batch_size = self.workload.batch_for(self.work, probe[0].size)
 
     def _folded(
-        self, network: Network, probe: Array, reference: Array, tf32: bool = False
+        self, network: Reader, probe: Array, reference: Array, tf32: bool = False
     ) -> Network | None:
         """The folded form, if the model has one that gives the reference output on the probe."""
-        if not isinstance(network, torch.nn.Module) or not has_convolutions(network):
+        if not has_convolutions(network):
             return None
         expect_large_blocks()
         # cuDNN's kernels are for channels first in float32, and for channels last in TF32.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from querybench.backends.devices import default_device
+from querybench.backends.outputs import Reader
 from querybench.backends.runtime import Network, engine_settings, evaluating
 from querybench.backends.workload import Workload
 from querybench.core.defence import Defence
@@ -20,7 +21,7 @@ class Models:
     """The target and its surrogates. Each form of gradient is prepared on first use."""
 
     target: Target
-    networks: Sequence[Network]
+    networks: Sequence[Reader]
     probe: Array
 
     def __post_init__(self) -> None:
@@ -28,7 +29,7 @@ class Models:
         self._surrogates: dict[tuple[int, ...], Surrogate] = {}
         if self.target.label_only and self.networks and self.networks[0] is not self.target.network:
             # Labels do not say how many classes there are, but a surrogate does.
-            classes = output_width(self.networks[0], self.probe, self.target.device)
+            classes = output_width(self.networks[0], self.probe, self.target)
             self.target.answers.classes = max(self.target.classes, classes)
 
     def surrogate(self, member: int | None) -> Surrogate:
@@ -39,7 +40,7 @@ class Models:
     def true_gradient(self) -> Surrogate:
         return self._of([self.target.network])
 
-    def _of(self, networks: Sequence[Network]) -> Surrogate:
+    def _of(self, networks: Sequence[Reader]) -> Surrogate:
         if (key := tuple(map(id, networks))) not in self._surrogates:
             with self.target.workload.lock:
                 if key not in self._surrogates:
@@ -84,4 +85,6 @@ def open_models(
         for network in {id(each): each for each in networks}.values():
             if isinstance(network, torch.nn.Module):
                 stack.enter_context(evaluating(network, workload.device))
-        yield Models(Target(target, known, workload, defence), surrogates, known.probe)
+        readers = {id(each): Reader(each) for each in (target, *surrogates)}
+        first, *others = (readers[id(each)] for each in (target, *surrogates))
+        yield Models(Target(first, known, workload, defence), others, known.probe)

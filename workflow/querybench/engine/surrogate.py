@@ -11,10 +11,11 @@ import torch
 from querybench.backends.devices import random_state, when_done
 from querybench.backends.folding import Folded
 from querybench.backends.onnx_gradient import gradient_backend
+from querybench.backends.outputs import Reader
 from querybench.backends.padding import PROBES
 from querybench.backends.resident import Resident
-from querybench.backends.runtime import Network, unwrap
-from querybench.core.answers import agree, are_probabilities
+from querybench.backends.runtime import Network
+from querybench.core.answers import agree, are_probabilities, declared_kind
 from querybench.core.images import Array
 from querybench.core.losses import Loss
 from querybench.core.requests import Pending
@@ -29,9 +30,11 @@ EARLY_PASSES, LONG_BUDGET = 256, 1000
 REPEATS = 8
 
 
-def output_width(network: Network, probe: Array, device: torch.device) -> int:
+def output_width(network: Reader, probe: Array, target: Target) -> int:
+    images = torch.tensor(np.concatenate([probe, varied(probe, 16)]), device=target.device)
     with _blamed(probe), torch.no_grad(), NoTrainingMode("surrogate"):
-        return unwrap(network(torch.tensor(probe[:2], device=device))).shape[-1]
+        network.settle(images, 2, target.classes, None, declared_kind(network.network))
+        return network(images[:2]).shape[-1]
 
 
 def _blamed(probe: Array) -> AbstractContextManager[None]:
@@ -47,7 +50,7 @@ def _finite(gradients: Array) -> Array:
 class Surrogate(Batched):
     """Each request's detail is a `Loss`, or weights for the logits."""
 
-    def __init__(self, networks: Sequence[Network], probe: Array, target: Target) -> None:
+    def __init__(self, networks: Sequence[Reader], probe: Array, target: Target) -> None:
         super().__init__(workload := target.workload)
         self.networks, self.members, self.classes = networks, len(networks), target.classes
         self.probe = probe = probe[:2]
@@ -66,17 +69,18 @@ class Surrogate(Batched):
 
         def both_passes(rows: torch.Tensor) -> torch.Tensor:
             """A gradient shows the forward pass's rounding only where that turns a ReLU."""
-            scores = (unwrap(network(images[rows])) for network in faster)
+            scores = (network(images[rows]) for network in faster)
             return torch.cat([gradients(images[rows], goals[rows]).flatten(1), *scores], dim=1)
 
         self._run = self._padded(gradients, both_passes)
         self._replay(gradients, [probe, self._goals([self._mix])], self._holds)
         self._measure(probe, self._mix)
 
-    def _check(self, network: Network) -> Array:
+    def _check(self, network: Reader) -> Array:
         probe = self.probe
         with _blamed(probe), torch.enable_grad(), NoTrainingMode("surrogate"):
-            output = unwrap(network(self._tensor(probe).requires_grad_().clone()))
+            self._settle(network, probe, self.classes, None, declared_kind(network.network))
+            output = network(self._tensor(probe).requires_grad_().clone())
         self.passes += len(probe)
         if not output.requires_grad:
             raise QuerybenchError("the surrogate has no gradients; it must be a PyTorch model")
@@ -119,7 +123,7 @@ class Surrogate(Batched):
 
     def compiled(self) -> Backend:
         example = self._tensor(self.probe[:1])
-        folded = [Folded(n, example, channels_last=False) for n in self.networks]  # type: ignore[arg-type]
+        folded = [Folded(n, example, channels_last=False) for n in self.networks]
         self.passes += 2
         goal = torch.eye(1, self.classes + 1)
         return gradient_backend(lambda *both: self._gradients(folded, *both), [example, goal])
@@ -151,7 +155,7 @@ class Surrogate(Batched):
     ) -> torch.Tensor:
         with torch.enable_grad():
             images = images.detach().requires_grad_()
-            outputs = [unwrap(network(images.clone())).to(images.device) for network in networks]
+            outputs = [network(images.clone()).to(images.device) for network in networks]
             members = [
                 output.clamp_min(1e-37).log() if probabilities else output
                 for output, probabilities in zip(outputs, self._probabilities, strict=True)

@@ -11,10 +11,11 @@ import torch
 
 from querybench.backends import devices
 from querybench.backends.onnx_export import forward_backend, forward_graph, shared_graph
+from querybench.backends.outputs import Reader
 from querybench.backends.resident import join
-from querybench.backends.runtime import Network, precision, unwrap
+from querybench.backends.runtime import Network, precision
 from querybench.backends.workload import Workload
-from querybench.core.answers import RECOMPUTED, REPEATED, Kind, check_shape, declared_kind, settle
+from querybench.core.answers import RECOMPUTED, REPEATED, Kind, declared_kind, settle
 from querybench.core.defence import Client, Defence, Filter
 from querybench.core.images import Array
 from querybench.core.noise import Noise
@@ -63,7 +64,7 @@ class Target(Batched):
     """
 
     def __init__(
-        self, network: Network, known: Known, workload: Workload, defence: Defence | None
+        self, network: Reader, known: Known, workload: Workload, defence: Defence | None
     ) -> None:
         super().__init__(workload)
         self.network, self.defence = network, defence
@@ -102,10 +103,12 @@ class Target(Batched):
 
     def _examine(self, known: Known) -> tuple[Array, Array, bool]:
         """Varied images, their output, and whether it repeats when no defence is in the way."""
+        kind = known.kind or declared_kind(self.network.network)
         with probing.NoTrainingMode("target"), probing.no_hidden_dropout(self.network):
+            self._settle(self.network, known.probe, known.classes, known.labels, kind)
             clean = self._output(probe := known.probe)
+        self.one_at_a_time |= self.network.calling != "batch"
         output = self._output(images := probing.varied(probe, PROBES))
-        kind = known.kind or declared_kind(self.network)
         both = np.concatenate([clean, output])
         self.answers = answers = settle(both, known.labels, known.classes, kind)
         if answers.label_only:
@@ -121,17 +124,13 @@ class Target(Batched):
     def _exact(self, network: Network, probe: Array) -> Backend:
         """Labels hide the bits, and kernels for fewer than four images are those that differ."""
         images, least = self._tensor(probe), 4 if self.label_only else 1
-        return self._padded(network, lambda rows: unwrap(network(images[rows])), least)
+        return self._padded(network, lambda rows: network(images[rows]), least)
 
     def _bare(self, backend: Backend, batch: Array) -> Pending:
         return self._in_batches(lambda rows: self._start(backend, batch[rows]), len(batch))
 
     def _output(self, images: Array) -> Array:
-        def start(rows: slice) -> Pending:
-            check_shape(output := self._start(self.network, images[rows])(), len(images[rows]))
-            return lambda: output
-
-        return self._in_batches(start, len(images))()
+        return self._bare(self.network, images)()
 
     def _plain_scores(self, images: Array) -> Array:
         return self.answers.scores(self._output(images))

@@ -1,5 +1,6 @@
 """A network behind its preprocessing, so that it takes pixels in [0, 1]."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -8,17 +9,19 @@ from torch import nn
 from querybench.backends.onnx_runner import OnnxRunner
 from querybench.backends.runtime import Network, set_mode
 from querybench.core.answers import declared_kind
+from querybench.core.classes import columns_for
 from querybench.core.images import Geometry
 from querybench.models.graphs import Graph
 from querybench.models.spec import ModelSpec
 from querybench.support import usercode
-from querybench.support.errors import QuerybenchError
+from querybench.support.errors import QuerybenchError, at
 
 
 class Classifier(nn.Module):
     """Applies range, channel order, mean and std, and layout, in that order.
 
     `geometry` is the images that it takes, and `weights` a hash of its tensors as loaded.
+    `classes` are its own names for its outputs, and `spec` has all the keys that it gave itself.
     """
 
     scale: torch.Tensor
@@ -27,10 +30,15 @@ class Classifier(nn.Module):
     def __init__(self, network: Network, spec: ModelSpec, geometry: Geometry) -> None:
         super().__init__()
         self.network, self.geometry, self.key = network, geometry, spec.key
-        self.weights, self.answer_kind = "", declared_kind(network)
+        self.weights, self.spec = "", spec
+        self.answer_kind, self.answer_part = spec.answer_kind or declared_kind(network), spec.output
+        self.answer_background = bool(spec.background)
+        self.answer_columns: list[int] | None = None
+        self.classes = spec.classes and spec.classes[self.answer_background :]
+        self.eight_bit = isinstance(network, Graph) and network.dtype.itemsize == 1
         self.scope = usercode.scope(usercode.split(spec.module)[0]) if spec.module else None
         self.reverse, self.channels_last = spec.channels == "bgr", spec.layout == "nhwc"
-        low, high = spec.range
+        low, high = spec.range or (0.0, 1.0)
         mean, std = (
             torch.tensor(given or [default], dtype=torch.float64).view(-1, 1, 1)
             for given, default in ((spec.mean, 0.0), (spec.std, 1.0))
@@ -40,6 +48,12 @@ class Classifier(nn.Module):
         self.register_buffer("scale", ((high - low) / std).float())
         self.register_buffer("shift", ((low - mean) / std).float())
         self.rescales = bool((self.scale != 1).any() or self.shift.any())
+
+    def align(self, classes: Sequence[str]) -> Self:
+        """Answer in a target's order of classes, if both have names."""
+        with at(f"model {self.spec.name!r}"):
+            self.answer_columns = columns_for(self.classes, classes) if self.classes else None
+        return self
 
     @property
     def runner(self) -> OnnxRunner | None:
@@ -54,11 +68,11 @@ class Classifier(nn.Module):
 
     def forward(self, images: torch.Tensor) -> Any:
         if self.reverse:
-            images = images.flip(1)
+            images = images.flip(-3)
         if self.rescales:
             images = torch.addcmul(self.shift, images, self.scale)
         if self.channels_last:
-            images = images.permute(0, 2, 3, 1).contiguous()
+            images = images.movedim(-3, -1).contiguous()
         if not isinstance(self.network, nn.Module):
             # Nothing can move a function's model, so it gets images where a caller would keep them.
             images = images.cpu()

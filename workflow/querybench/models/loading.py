@@ -12,24 +12,27 @@ from torch import nn
 from querybench.backends.runtime import Network
 from querybench.core.images import Geometry
 from querybench.models.classifier import Classifier
-from querybench.models.graphs import Graph, load_exported, load_onnx
+from querybench.models.graphs import load_exported, load_onnx
+from querybench.models.huggingface import from_transformers, refuse_bare
 from querybench.models.spec import ModelSpec
 from querybench.models.zoos import from_zoo
 from querybench.support import usercode
+from querybench.support.checkpoints import class_names, read_checkpoint
 from querybench.support.errors import QuerybenchError, at
 from querybench.support.secrets import revealed
-from querybench.support.weights import load_weights, read_weights, stored_args, weights_digest
+from querybench.support.weights import load_weights, stored_with, weights_digest
 
 
 def load_model(spec: ModelSpec) -> Classifier:
     """Build the model, load its weights, and put it in eval mode."""
     with at(f"model {spec.name!r}"):
         if spec.weights:
-            weights = read_weights(path := Path(spec.weights))
-            model = build_model(spec, stored_args(path))
+            content = read_checkpoint(path := Path(spec.weights))
+            args, classes = stored_with(path)
+            model = build_model(spec, args, classes=classes or class_names(content))
             if not isinstance(model.network, nn.Module):
                 raise QuerybenchError("to load a checkpoint, its function must return an nn.Module")
-            load_weights(model.network, weights, path)
+            load_weights(model.network, content, path, spec.checkpoint_key)
         else:
             model = build_model(spec, {})
         model.weights = weights_digest(model)
@@ -41,7 +44,9 @@ def load_model(spec: ModelSpec) -> Classifier:
         return model
 
 
-def build_model(spec: ModelSpec, args: dict[str, Any], seed: int = 0) -> Classifier:
+def build_model(
+    spec: ModelSpec, args: dict[str, Any], seed: int = 0, classes: list[str] | None = None
+) -> Classifier:
     """The model before any checkpoint, built with `args` and then the config's."""
     # A network that nobody gives weights must still be the same in every job.
     torch.manual_seed(seed)
@@ -51,17 +56,20 @@ def build_model(spec: ModelSpec, args: dict[str, Any], seed: int = 0) -> Classif
         network, own = _network(spec, args | revealed(spec.args))
     if not callable(network):
         raise QuerybenchError(f"{spec.module} returned {type(network).__name__}, not a model")
-    if not spec.trained:
-        spec = spec.model_copy(update={k: v for k, v in own.items() if not getattr(spec, k)})
-    size = spec.size and (spec.size[0], spec.size[1])
-    geometry = Geometry(
-        size, spec.crop or 1.0, _channels(spec, network), spec.interpolation or "bilinear"
-    )
-    return Classifier(network, spec, geometry)
+    if spec.module and not (spec.mean or spec.std or spec.range or spec.trained):
+        refuse_bare(network, "Give it as `transformers: FOLDER`, or give its `mean` and `std`")
+    own = {} if spec.trained else own
+    own["classes"] = classes or class_names(own) or class_names(network)
+    spec = spec.model_copy(update={k: v for k, v in own.items() if _is_open(spec, k)})
+    return Classifier(network, spec, _geometry(spec, network))
+
+
+def _is_open(spec: ModelSpec, key: str) -> bool:
+    return getattr(spec, key) is None or key == "rounds_down"
 
 
 def _network(spec: ModelSpec, args: dict[str, Any]) -> tuple[Network, dict[str, Any]]:
-    """The network, and what it says itself about its input."""
+    """The network, and the keys that it gives itself."""
     if spec.module:
         found = usercode.load(spec.module)
         with usercode.scope(usercode.split(spec.module)[0]):
@@ -69,23 +77,24 @@ def _network(spec: ModelSpec, args: dict[str, Any]) -> tuple[Network, dict[str, 
             return copy.deepcopy(found) if isinstance(found, nn.Module) else found(**args), {}
     if path := spec.onnx or spec.exported:
         graph = (load_onnx if spec.onnx else load_exported)(path)
-        if len(graph.shape) != 4:
-            raise QuerybenchError(
-                f"its input has shape {graph.shape}, not that of a batch of images"
-            )
-        last = graph.shape[1] not in (1, 3) and graph.shape[3] in (1, 3)
-        layout = spec.layout or ("nhwc" if last else "nchw")
-        size = graph.shape[1:3] if layout == "nhwc" else graph.shape[2:]
-        return graph, {"layout": layout, "size": size if all(size) else None}
-    return from_zoo(spec, args)
+        return graph, graph.own_keys(spec)
+    return (from_transformers if spec.transformers else from_zoo)(spec, args)
 
 
-def _channels(spec: ModelSpec, network: Network) -> int | None:
-    if spec.channels:
-        return 1 if spec.channels == "grey" else 3
-    if isinstance(network, Graph):
-        return network.shape[3 if spec.layout == "nhwc" else 1]
-    if len(spec.mean or ()) == 3:
-        return 3
+def _geometry(spec: ModelSpec, network: Network) -> Geometry:
     layers = network.modules() if isinstance(network, nn.Module) else ()
-    return next((layer.in_channels for layer in layers if isinstance(layer, nn.Conv2d)), None)
+    channels = next((layer.in_channels for layer in layers if isinstance(layer, nn.Conv2d)), None)
+    if spec.channels or len(spec.mean or ()) == 3:
+        channels = 1 if spec.channels == "grey" else 3
+    # A border has the mean's colour, as in timm.
+    low, high = spec.range or (0, 1)
+    fill = [round(255 * (mean - low) / (high - low)) for mean in spec.mean or [low]]
+    return Geometry(
+        size=spec.size and (spec.size[0], spec.size[1]),
+        crop=spec.crop or 1.0,
+        channels=channels,
+        interpolation=spec.interpolation or "bilinear",
+        resize=spec.resize or "crop",
+        fill=tuple(fill[:: -1 if spec.channels == "bgr" else 1]) if spec.resize == "pad" else (0,),
+        rounds_down=spec.rounds_down,
+    )

@@ -4,11 +4,25 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue
 
-from querybench.support.values import Layout, Many, Number, Positive, Share, Size, Strict, lowered
+from querybench.core.answers import Kind
+from querybench.support.values import (
+    Layout,
+    Many,
+    Number,
+    Positive,
+    Range,
+    Share,
+    Size,
+    Strict,
+    lowered,
+)
 
-SOURCES = ("module", "timm", "torchvision", "pytorchcv", "onnx", "exported")
+SOURCES = (
+    "module", "timm", "torchvision", "transformers", "robustbench", "pytorchcv", "onnx", "exported",
+)  # fmt: skip
 # The network of a model that names none. It takes its shape from the data.
 GENERIC = "querybench.models.architectures.small:generic"
+Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"]
 
 
 def _percent(value: Any) -> Any:
@@ -22,6 +36,8 @@ class ModelKeys(Strict):
     module: str | None = None
     timm: str | None = None
     torchvision: str | None = None
+    transformers: str | None = None
+    robustbench: str | None = None
     pytorchcv: str | None = None
     onnx: str | None = None
     exported: str | None = None
@@ -29,13 +45,17 @@ class ModelKeys(Strict):
     mean: Many[Number] | None = None
     std: Many[Positive] | None = None
     size: Size | None = None
-    crop: Share | None = None
+    crop: Annotated[Positive, Field(le=2)] | None = None
+    resize: Literal["crop", "squash", "pad"] | None = None
+    interpolation: Annotated[Interpolation, BeforeValidator(lowered)] | None = None
     channels: Annotated[Literal["rgb", "bgr", "grey"], BeforeValidator(lowered)] | None = None
     layout: Layout | None = None
-    range: Annotated[
-        tuple[Number, Number],
-        BeforeValidator(lambda v: v if isinstance(v, list | tuple) else (0, v)),
-    ] = (0.0, 1.0)
+    range: Range | None = None
+    output: str | None = None
+    answer_kind: Kind | None = None
+    background: bool | None = None
+    classes: list[str] | None = None
+    checkpoint_key: str | None = None
     labels_only: bool = False
     accuracy: Annotated[Share, BeforeValidator(_percent)] | None = None
 
@@ -49,11 +69,13 @@ class Fingerprint(Strict):
 
 
 class ModelSpec(ModelKeys):
-    """`key` hashes all but the `weights`, which are a path."""
+    """`key` hashes all but the `weights`, and a transformers model's `folder`, which are paths."""
 
     name: str
     key: str = ""
     trained: bool = False
+    published: bool = False
     weights: str | None = None
     fingerprint: Fingerprint | None = None
-    interpolation: str | None = None
+    folder: str | None = None
+    rounds_down: bool = False

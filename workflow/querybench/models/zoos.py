@@ -1,39 +1,74 @@
-"""Networks by name from timm, torchvision and pytorchcv, with their own preprocessing."""
+"""Networks by name from timm, torchvision, pytorchcv and RobustBench."""
 
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
+import torch
+from filelock import FileLock
 from torch import nn
 
+from querybench.core.classes import imagenet
 from querybench.models.spec import ModelSpec
+from querybench.support.checkpoints import read_checkpoint
 from querybench.support.downloads import Download
 from querybench.support.errors import QuerybenchError, unknown
+from querybench.support.files import cache_folder
+
+TIMM_MODES = {"center": "crop", "squash": "squash", "border": "pad"}
 
 
 def from_zoo(spec: ModelSpec, args: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
-    """The untrained network, and the preprocessing of its published weights."""
+    """The network, and the preprocessing and classes of its published weights."""
+    if spec.robustbench:
+        return _from_robustbench(spec.robustbench, args), {}
     if spec.timm:
         import timm
 
         name, own = _timm_config(spec.timm)
-        preprocessing = {key: getattr(own, key) for key in ("mean", "std", "interpolation")}
-        preprocessing |= {"size": own.input_size[1:], "crop": min(own.crop_pct, 1.0)}
-        return timm.create_model(name, **args), preprocessing
+        keys = {key: getattr(own, key) for key in ("mean", "std", "interpolation")}
+        keys |= {"size": own.input_size[1:], "crop": own.crop_pct}
+        keys |= {"resize": TIMM_MODES[own.crop_mode or "center"]}
+        network = timm.create_model(name, **args)
+        published = own.label_names or ([*imagenet().values()] if own.num_classes == 1000 else None)
+        return network, keys | {"classes": published if spec.published else None}
     if spec.torchvision:
         from torchvision.models import get_model
 
         name, weights = _torchvision_weights(spec.torchvision)
         steps = weights.transforms()
-        preprocessing = {"mean": steps.mean, "std": steps.std, "size": steps.crop_size * 2}
-        preprocessing["crop"] = steps.crop_size[0] / steps.resize_size[0]
-        preprocessing["interpolation"] = steps.interpolation.value
+        keys = {"mean": steps.mean, "std": steps.std, "size": steps.crop_size * 2}
+        keys["crop"] = steps.crop_size[0] / steps.resize_size[0]
+        keys["interpolation"] = steps.interpolation.value
+        keys["classes"] = weights.meta["categories"] if spec.published else None
         if name in ("inception_v3", "googlenet"):
             args = {"transform_input": True, "init_weights": False} | args
         if name.startswith("vit_"):
             args = {"image_size": steps.crop_size[0]} | args
-        return get_model(name, **args), preprocessing
+        return get_model(name, **args), keys
     from pytorchcv.model_provider import get_model
 
     return get_model(spec.pytorchcv, **args), {}
+
+
+def _from_robustbench(name: str, args: dict[str, Any]) -> nn.Module:
+    """Its package builds the network and fetches the file, but our reader opens that."""
+    try:
+        from robustbench import utils
+    except ModuleNotFoundError as error:
+        raise QuerybenchError(
+            f"it needs {error.name}. RobustBench pins an old timm, so `pip install --no-deps "
+            "robustbench pyautoattack`, and then `pip install gdown geotorch torchdiffeq`"
+        ) from None
+    args = {"dataset": "cifar10", "threat_model": "Linf"} | args
+    known = utils.all_models[utils.BenchmarkDataset(args["dataset"])]
+    if name not in (known := known[utils.ThreatModel(args["threat_model"])]):
+        raise QuerybenchError(unknown("RobustBench model", name, known))
+    folder = cache_folder("robustbench")
+    safe = SimpleNamespace(load=lambda path, **_: read_checkpoint(Path(path)), device=torch.device)
+    with FileLock(folder / ".lock"), patch.object(utils, "torch", safe):
+        return utils.load_model(name, folder, **args)
 
 
 def published_weights(timm: str | None, torchvision: str | None) -> Download:

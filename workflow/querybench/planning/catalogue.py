@@ -9,10 +9,10 @@ from querybench import versions
 from querybench.config.load import pick
 from querybench.config.schema import Config, Recipe
 from querybench.datasets.classes import ORDERS
-from querybench.datasets.spec import DataSpec
+from querybench.datasets.spec import DataSpec, FileKeys
 from querybench.defences.spec import DefenceKeys, DefenceSpec
 from querybench.models.spec import GENERIC, SOURCES, Fingerprint, ModelKeys, ModelSpec
-from querybench.planning.specs import DownloadSpec, ModelUse, TrainSpec
+from querybench.planning.specs import DownloadSpec, ModelUse, Snapshot, TrainSpec
 from querybench.planning.steps import Dependency, StepIndex, combine
 from querybench.store.layout import FINGERPRINTS
 from querybench.support import usercode
@@ -38,17 +38,23 @@ class Catalogue:
         self.model = cache(self._model)
         self.defence = cache(self._defence)
 
-    def _dataset(self, name: str) -> Dependency[DataSpec]:
+    def _dataset(self, name: str, part: str = "test") -> Dependency[DataSpec]:
+        """Only the `part` that a step reads is fetched and hashed."""
         data = pick(self.config.datasets, "data set", name)
+        part = "test" if data.holdout else part
         with at(f"datasets.{name}"):
-            labels = self.steps.file(data.labels) if data.labels else None
+            labels = self.steps.file(data.labels_file) if data.labels_file else None
+            where = {"labels": labels.spec if labels else data.labels}
             paths = [*map(self._file, data.files)]
             if data.path:
-                paths = [self.steps.data(data.path, data.format, labels.spec if labels else None)]
+                keys = data.model_dump(include=set(FileKeys.model_fields)) | where
+                paths = [self.steps.data(data.path, part, keys)]
+            if data.hub:
+                paths = [self._snapshot(Snapshot(hub=data.hub, part=part, split=data.split))]
             in_file = isinstance(data.classes, str) and data.classes not in ORDERS
             classes = self.steps.file(str(data.classes)) if in_file else None
-        content = data.model_dump(exclude={"path", "files", "labels"})
-        places = {"paths": [path.spec for path in paths], "labels": labels and labels.spec}
+        content = data.model_dump(exclude={"path", "files"}) | ({"labels": None} if labels else {})
+        places = where | {"paths": [path.spec for path in paths]}
         spec = DataSpec.model_validate(content | places | {"name": name})
         content |= {"classes": None} if classes else {}
         return combine(content, spec, [*paths, labels, classes])
@@ -62,7 +68,8 @@ class Catalogue:
             return model
         sized = self.model(target) if target and not model.spec.size else None
         key, sizes = digest([model.key, data.key]), sized.spec if sized else None
-        spec = ModelUse(key=key, model=model.spec, dataset=data.spec, target=sizes)
+        specs = {"model": model.spec, "dataset": data.spec, "target": sizes}
+        spec = ModelUse.model_validate(specs | {"key": key, "guide": bool(target)})
         use = combine([name, dataset, target], spec, [model, data, sized])
         self.uses[use.key], found = use, self.fingerprints.get(use.key)
         known = model.spec.model_copy(update={"fingerprint": found})
@@ -72,7 +79,8 @@ class Catalogue:
     def _model(self, name: str) -> Dependency[ModelSpec]:
         model = pick(self.config.models, "model", name)
         keys = model.model_dump(include=set(ModelKeys.model_fields)) | {
-            "trained": bool(model.train)
+            "trained": bool(model.train),
+            "published": not (model.train or model.checkpoint),
         }
         zoo = model.timm or model.torchvision or model.pytorchcv
         keys["module"] = model.module if any(keys[source] for source in SOURCES) else GENERIC
@@ -91,6 +99,14 @@ class Catalogue:
             if graph := model.onnx or model.exported:
                 parts.append(self.steps.file(graph))
                 keys["onnx" if model.onnx else "exported"] = parts[-1].spec
+            if folder := model.local_folder:
+                content["transformers"], keys["folder"] = None, str(folder)
+                # Its weights show in its fingerprint, but the way that it resizes would not.
+                described = {folder / "config.json", *folder.glob("*processor_config.json")}
+                parts += [self.steps.file(str(path)) for path in sorted(described)]
+            elif model.transformers:
+                parts.append(self._snapshot(Snapshot(hub=model.transformers)))
+                keys["folder"] = parts[-1].spec
             network = combine(content, None, parts, code)
             spec = ModelSpec.model_validate(keys | {"name": name, "key": network.key})
 
@@ -125,12 +141,16 @@ class Catalogue:
         start: Dependency[str] | None = None,
     ) -> Dependency[str]:
         with at("train.dataset"):
-            data = self.dataset(recipe.dataset)
+            data = self.dataset(recipe.dataset, "train")
         model, path = network.spec if network else None, start.spec if start else None
         spec = TrainSpec(model=model, start=path, recipe=recipe, dataset=data.spec)
         content = [recipe.model_dump(exclude={"dataset"}), versions.TRAINING]
         step = self.steps.add([name], combine(content, spec, [network, start, data]))
         return step.output("weights.safetensors")
+
+    def _snapshot(self, snapshot: Snapshot) -> Dependency[str]:
+        needs = combine(snapshot.model_dump(), DownloadSpec(snapshot=snapshot), [])
+        return self.steps.add([snapshot.hub], needs).output("first-file")
 
     def _file(self, source: str | Download) -> Dependency[str]:
         if isinstance(source, Download):

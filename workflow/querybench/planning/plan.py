@@ -7,6 +7,7 @@ from typing import Any, Self
 from querybench.config.limits import JOBS
 from querybench.config.load import experiments_to_run, load_config, storable
 from querybench.config.schema import Config, Model
+from querybench.models.spec import SOURCES
 from querybench.planning.catalogue import Catalogue, Found
 from querybench.planning.experiments import ExperimentJobs, job_count
 from querybench.planning.specs import StartsSpec
@@ -89,5 +90,5 @@ class Plan:
 
 def _described(model: Model) -> AboutModel:
     about = model.model_dump(include={"paper_name", "note", "accuracy"})
-    about["network"] = model.module or model.timm or model.torchvision or model.pytorchcv or ""
+    about["network"] = next(filter(None, (getattr(model, key) for key in SOURCES[:-2])), "")
     return AboutModel(weights=model.weights_source, **about)

@@ -5,8 +5,10 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from querybench.datasets.formats import files_in_use, is_one_file
+from querybench.datasets.spec import FileKeys
 from querybench.support import usercode
-from querybench.support.digests import digest, file_digests, path_digest
+from querybench.support.digests import digest, folder_digest, path_digest
 from querybench.support.errors import QuerybenchError
 
 DATA_ENDINGS = (".npy", ".npz", ".pkl", ".json", ".pt", ".pth", ".safetensors", ".onnx")
@@ -17,10 +19,9 @@ def source_digest(source: str) -> str:
     kind, place, *details = json.loads(source)
     if kind == "code":
         return _code_digest(place)
-    if kind == "data" and (folder := Path(place)).is_dir():
-        from querybench.datasets.splits import files_in_use
-
-        return digest(file_digests(folder, files_in_use(folder, *details), folder))
+    if kind == "data" and not is_one_file(Path(place)):
+        folder, names = files_in_use(Path(place), details[0], FileKeys.model_validate(details[1]))
+        return folder_digest(folder, names)
     return path_digest(Path(place))
 
 

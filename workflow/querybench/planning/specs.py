@@ -6,11 +6,21 @@ from querybench.datasets.spec import DataSpec
 from querybench.models.spec import ModelSpec
 from querybench.store.records import StepSpec, TargetSpec
 from querybench.support.downloads import Download
+from querybench.support.values import Frozen
+
+
+class Snapshot(Frozen):
+    """A transformers model's files on the hub, or those of a `part` of a data set."""
+
+    hub: str
+    part: str | None = None
+    split: str | None = None
 
 
 class DownloadSpec(StepSpec):
-    """A file, or else the published weights of a named model."""
+    """A file, a snapshot, or else the published weights of a named model."""
 
+    snapshot: Snapshot | None = None
     download: Download | None = None
     timm: str | None = None
     torchvision: str | None = None
@@ -26,11 +36,12 @@ class TrainSpec(StepSpec):
 
 
 class ModelUse(StepSpec):
-    """A user's model on a data set; as a surrogate with no size, on its `target`'s images."""
+    """A user's model on a data set; as a `guide` with no size, on its `target`'s images."""
 
     model: ModelSpec
     dataset: DataSpec
     target: ModelSpec | None
+    guide: bool
 
 
 class FingerprintSpec(StepSpec):

@@ -90,15 +90,15 @@ class StepIndex:
         """A user's file or folder."""
         return self._source("file", str(Path(path).expanduser()))
 
-    def data(self, path: str, kind: str | None, labels: str | None) -> Dependency[str]:
+    def data(self, path: str, part: str, keys: dict[str, Any]) -> Dependency[str]:
         """A data set's file, or the files that are read for its folder, wherever they lie."""
-        return self._source("data", str(Path(path).expanduser()), kind, labels)
+        return self._source("data", str(Path(path).expanduser()), part, keys)
 
     def code(self, where: str) -> Dependency[str]:
         """A user's module or .py file, with all of theirs that it imports."""
         return self._source("code", where)
 
-    def _source(self, kind: str, place: str, *details: str | None) -> Dependency[str]:
+    def _source(self, kind: str, place: str, *details: object) -> Dependency[str]:
         key = self.digest(source := json.dumps([kind, place, *details]))
         path = usercode.source_file(place) if kind == "code" else Path(place)
         return Dependency(key, place, {source: key}, (str(path.absolute()),) if path else ())

@@ -117,7 +117,8 @@ def _headline(verdict: Verdict) -> str:
         "after the white-box reference": verdict.reference and verdict.reference.accuracy.value,
     }
     known = [f"{percent(value)} {name}" for name, value in figures.items() if value is not None]
-    line = f"Accuracy: {', '.join(known) or 'unknown'}."
+    what = "Decisions that hold (no labels)" if verdict.unlabelled else "Accuracy"
+    line = f"{what}: {', '.join(known) or 'unknown'}."
     line += " Some results are missing." * (verdict.row()["status"] == "partial")
     if any(cell.random for cell in verdict.cells):
         line += "\nThe target answers at random, so only confirmed successes count."

@@ -102,6 +102,7 @@ def _write_files(results: Results, folder: Path, workers: int) -> None:
     page = templates.get_template("report.html.j2").render(
         **general,
         run=results.plan.run,
+        unlabelled=all(cell.sampled and cell.sampled.own_labels for cell in results.cells),
         warnings=survival.warnings(results),
         sections=sections,
         pictures=pictures,

@@ -49,9 +49,12 @@ class Job:
         self.sample, self.images = Sample.read(spec.sample), ImageFile.beside(spec.sample)
         self.starts = Starts.read(spec.starts) if spec.starts else None
         self.target, *self.surrogates = map(load_planned, [spec.target.model, *spec.surrogates])
+        for surrogate in self.surrogates:
+            surrogate.align(self.sample.answer_names)
         self.defence = load_defence(spec.target.defence)
         goal = (threat.norm, threat.epsilon, threat.targeted)
-        self.setup = Setup(*goal, spec.budget, self.images.shape, spec.seed, threat.quantize)
+        quantize = threat.quantize or self.target.eight_bit
+        self.setup = Setup(*goal, spec.budget, self.images.shape, spec.seed, quantize)
         self.settings = self.attack.resolve(spec.settings, self.setup)
 
     def hashes(self) -> Hashes:

@@ -13,7 +13,7 @@ import numpy as np
 
 from querybench.core.answers import FAINTEST, RECOMPUTED
 from querybench.core.images import Array, Geometry
-from querybench.datasets.splits import open_split
+from querybench.datasets.splits import Split, open_split
 from querybench.engine import probing
 from querybench.engine.models import Models, open_models
 from querybench.engine.target import LABEL_PROBES, PROBES, Known
@@ -22,6 +22,7 @@ from querybench.models.graphs import external_files
 from querybench.models.loading import load_model
 from querybench.models.spec import Fingerprint, ModelSpec
 from querybench.planning.specs import FingerprintSpec, ModelUse
+from querybench.steps.predictions import known_of
 from querybench.store.layout import FINGERPRINTS, LATEST
 from querybench.support.digests import digest, path_digest
 from querybench.support.errors import QuerybenchError, at
@@ -39,14 +40,11 @@ def take_fingerprints(spec: FingerprintSpec, output: Path) -> None:
 
 
 def _identify(use: ModelUse) -> Fingerprint:
-    spec, split = use.model, open_split(use.dataset, "test")
-    model = load_model(spec)
+    model = load_model(spec := use.model)
     geometry = model.geometry
     if use.target:
         geometry = _completed(geometry, load_model(use.target).geometry)
-    first = split.order[:8]
-    images = split.images(first, geometry)
-    known = Known(images, split.class_count, split.dataset.labels[first])
+    images = (known := known_of(split := _split_for(use, model), geometry)).probe
     place = f"model {spec.name!r} on data set {split.name!r}"
     with at(place), open_models(model, [], known) as models:
         gradient = None if spec.onnx else _gradient(models, images)
@@ -57,6 +55,17 @@ def _identify(use: ModelUse) -> Fingerprint:
         folder = next((f for f in folders if _matches(_read(f), models, gradient)), None)
         folder = folder or _store(stem, _take(models, images, gradient))
     return Fingerprint(folder=folder.name, weights=model.weights, gradients=gradient is not None)
+
+
+def _split_for(use: ModelUse, model: Classifier) -> Split:
+    """A surrogate need not know the data's classes, as its target numbers them."""
+    try:
+        return open_split(use.dataset, "test", model.classes)
+    except QuerybenchError:
+        if not use.guide:
+            raise
+        found = open_split(use.dataset.model_copy(update={"classes": "listed"}), "test")
+        return replace(found, dataset=replace(found.dataset, basis="none"))
 
 
 def _completed(own: Geometry, target: Geometry) -> Geometry:

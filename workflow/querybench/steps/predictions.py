@@ -12,9 +12,10 @@ from querybench.defences.spec import DefenceSpec
 from querybench.engine.confirming import majority
 from querybench.engine.models import open_models
 from querybench.engine.target import Known, Target
-from querybench.models.spec import ModelSpec
-from querybench.steps.fingerprints import load_planned
+from querybench.models.classifier import Classifier
 from querybench.support.errors import at
+
+UNNAMED_CLASSES = 1000
 
 
 class Predictor:
@@ -54,15 +55,19 @@ def first_correct(asked: Iterable[Predictor], candidates: Sequence[int], count: 
     return chosen
 
 
+def known_of(split: Split, geometry: Geometry) -> Known:
+    """Without labels, a model that gives only labels is taken to have up to so many classes."""
+    probe = split.images(first := split.order[:8], geometry)
+    if split.labelled:
+        return Known(probe, split.class_count, split.dataset.labels[first])
+    return Known(probe, len(split.dataset.classes or ()) or UNNAMED_CLASSES)
+
+
 @contextmanager
-def predicting(
-    model_spec: ModelSpec, defence_spec: DefenceSpec | None, split: Split
-) -> Iterator[Predictor]:
-    """Load a model behind its defence."""
-    model, defence = load_planned(model_spec), load_defence(defence_spec)
-    probe = split.images(first := split.order[:8], model.geometry)
-    known = Known(probe, split.class_count, split.dataset.labels[first])
+def predicting(model: Classifier, defence: DefenceSpec | None, split: Split) -> Iterator[Predictor]:
+    """Open a model behind its defence."""
+    known, filtering = known_of(split, model.geometry), load_defence(defence)
     with ExitStack() as stack:
-        with at(f"model {model_spec.name!r} on data set {split.name!r}"):
-            target = stack.enter_context(open_models(model, [], known, None, defence)).target
+        with at(f"model {model.spec.name!r} on data set {split.name!r}"):
+            target = stack.enter_context(open_models(model, [], known, None, filtering)).target
         yield Predictor(target, split, model.geometry, model.weights)

@@ -20,7 +20,7 @@ def check_plan(path: Path, passed: Path) -> None:
         with at(f"experiment {cell.experiment!r}"):
             _check_cell(cell, sample)
             # A declared accuracy is that of the bare model on all classes.
-            if cell.goal.source_classes:
+            if cell.goal.source_classes or sample.own_labels:
                 continue
             if not cell.defence:
                 _check_accuracy(cell.model, plan, sample)
@@ -44,10 +44,13 @@ def _check_cell(cell: PlannedCell, sample: Sample) -> None:
 
 
 def _check_accuracy(name: str, plan: StoredPlan, measured: Accuracy) -> None:
-    expected, count = plan.models[name].accuracy, len(measured.unfiltered)
-    if expected and share_bounds(measured.correct, count, THREE_SIGMA)[1] < expected - 1e-9:
+    check_accuracy(name, plan.models[name].accuracy, measured.correct, len(measured.unfiltered))
+
+
+def check_accuracy(name: str, expected: float | None, correct: int, count: int) -> None:
+    if expected and share_bounds(correct, count, THREE_SIGMA)[1] < expected - 1e-9:
         raise QuerybenchError(
             f"model {name!r} should have an accuracy of {expected:.1%}, but gets "
-            f"{measured.correct / count:.1%} of {count} clean images right. Check its weights, "
+            f"{correct / count:.1%} of {count} clean images right. Check its weights, "
             "`mean`, `std`, `channels` and `range`, and the data set's class order."
         )

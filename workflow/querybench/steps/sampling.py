@@ -1,7 +1,6 @@
 """Chooses the images to attack, and those that targeted label-only attacks start from."""
 
 import itertools
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,34 +9,33 @@ from typing import Any
 import numpy as np
 
 from querybench.core.defence import Client
-from querybench.datasets.classes import imagenet_classes
+from querybench.datasets.spec import DataSpec
 from querybench.datasets.splits import Split, open_split
 from querybench.planning.specs import SampleSpec, StartsSpec
+from querybench.steps.fingerprints import load_planned
+from querybench.steps.fitness import ACCURACY_IMAGES, check_fit, class_names
 from querybench.steps.predictions import Predictor, first_correct, predicting
 from querybench.store.images import ImageFile
 from querybench.store.records import Sample, Starts
 from querybench.support.digests import path_digest
 from querybench.support.errors import QuerybenchError
 
-ACCURACY_IMAGES = 300
 PROBE_SIZE = 1e-4
 
 
 def make_sample(spec: SampleSpec, output: Path) -> None:
     """Write images.npy, and then `output` with the indices and what was learnt of the target."""
-    split = open_split(spec.dataset, "test")
-    labels, name = split.dataset.labels, spec.target.name
-    order = split.order[spec.offset :]
-    wanted = np.isin(labels[order], spec.source_classes or labels)
-    candidates = order[wanted & (labels[order] != spec.except_class)].tolist()
+    model, answers = load_planned(spec.target.model), None
+    split = open_split(spec.dataset, "test", model.classes)
     with ExitStack() as stack:
-        target = spec.target
-        predictor = stack.enter_context(predicting(target.model, target.defence, split))
-        if labels.max() >= predictor.target.classes:
-            raise QuerybenchError(
-                f"data set {split.name!r} has labels up to {labels.max()}, but model {name!r} has "
-                f"{predictor.target.classes} classes, numbered from 0"
-            )
+        predictor = stack.enter_context(predicting(model, spec.target.defence, split))
+        if not split.labelled:
+            answers = predictor.predictions(split.order[: _images_to_label(spec)].tolist())
+            split = predictor.split = split.with_answers(answers)
+        labels, order = split.dataset.labels, split.order[spec.offset :]
+        wanted = np.isin(labels[order], spec.source_classes or labels)
+        candidates = order[wanted & (labels[order] != spec.except_class)].tolist()
+        check_fit(model, predictor, (candidates or order.tolist())[:ACCURACY_IMAGES])
         if len(candidates) < spec.images:
             raise QuerybenchError(
                 f"the experiment asks for {spec.images} images, but data set {split.name!r} "
@@ -45,14 +43,13 @@ def make_sample(spec: SampleSpec, output: Path) -> None:
             )
         unfiltered = candidates[: max(spec.images, ACCURACY_IMAGES)]
         correct = len(predictor.correct(unfiltered))
-        if not target.model.accuracy:
-            _refuse_chance(predictor, unfiltered, name)
-        others = [stack.enter_context(predicting(model, None, split)) for model in spec.require]
+        names = model.classes or split.dataset.classes or []
+        required = (load_planned(each).align(names) for each in spec.require)
+        others = [stack.enter_context(predicting(each, None, split)) for each in required]
         chosen = _choose([predictor, *others], candidates, spec)
         flat_share = _flat_share(predictor, chosen[:16])
     images = write_images(output.with_name("images.npy"), split, chosen, predictor)
-    classes = split.class_count if predictor.target.label_only else predictor.target.classes
-    names = split.dataset.classes or (imagenet_classes()[1] if classes == 1000 else [])
+    classes = max(2, split.class_count) if predictor.target.label_only else predictor.target.classes
     Sample(
         indices=chosen,
         labels=labels[chosen].tolist(),
@@ -62,8 +59,10 @@ def make_sample(spec: SampleSpec, output: Path) -> None:
         images_sha256=path_digest(images.path),
         weights_sha256=predictor.weights,
         classes=classes,
-        class_names=list(names),
-        present=np.unique(labels).tolist(),
+        class_names=class_names(split, classes),
+        model_classes=model.classes,
+        own_labels=answers,
+        present=np.unique(labels[labels >= 0]).tolist(),
         unfiltered=unfiltered,
         correct=correct,
         random=predictor.target.random,
@@ -72,6 +71,18 @@ def make_sample(spec: SampleSpec, output: Path) -> None:
         labels_only=predictor.target.label_only,
         flat_share=flat_share,
     ).write(output)
+
+
+def _images_to_label(spec: SampleSpec) -> int | None:
+    """A filter may need any of them. Else twice enough, as a random model leaves some open."""
+    filtered = spec.source_classes or spec.balance or spec.require or spec.except_class is not None
+    return None if filtered else spec.offset + max(2 * spec.images, ACCURACY_IMAGES)
+
+
+def sampled_split(spec: DataSpec, sample: Sample) -> Split:
+    """With the labels that the sample's target was judged by."""
+    split = open_split(spec, "test", sample.model_classes)
+    return split.with_answers(sample.own_labels) if sample.own_labels else split
 
 
 def write_images(
@@ -84,21 +95,6 @@ def write_images(
         if index is not None:
             images.write(place, split.images([index], predictor.geometry))
     return images
-
-
-def _refuse_chance(predictor: Predictor, indices: list[int], name: str) -> None:
-    """With wrong labels or preprocessing, only the lucky few would be attacked."""
-    labels = Counter(predictor.split.dataset.labels[indices].tolist())
-    guesses = Counter(predictor.predictions(indices))
-    accuracy, chance = len(predictor.correct(indices)) / len(indices), 1 / predictor.target.classes
-    if len(labels) > 1:
-        chance = sum(labels[each] * guesses[each] for each in labels) / len(indices) ** 2
-    if accuracy < chance + 0.1 * (1 - chance):
-        raise QuerybenchError(
-            f"model {name!r} gets {accuracy:.1%} of {len(indices)} clean images right, and chance "
-            f"is {chance:.1%}. Check its weights, `mean`, `std` and `channels`, and the data set's "
-            "labels and class order. If it really is so weak, declare its `accuracy`."
-        )
 
 
 def _choose(predictors: list[Predictor], candidates: list[int], spec: SampleSpec) -> list[int]:
@@ -136,11 +132,11 @@ def _flat_share(predictor: Predictor, indices: list[int]) -> float | None:
 def choose_starts(spec: StartsSpec, output: Path) -> None:
     """A random, correctly classified image of the target class; outside the sample if possible."""
     sample, threat = Sample.read(spec.sample), spec.threat
-    split = open_split(spec.dataset, "test")
+    split, model = sampled_split(spec.dataset, sample), load_planned(spec.target.model)
     labels, present = split.dataset.labels[split.order], np.array(sample.present)
     attacked = set(sample.indices)
     starts: list[int | None] = []
-    with predicting(spec.target.model, spec.target.defence, split) as predictor:
+    with predicting(model, spec.target.defence, split) as predictor:
         for index, label in zip(sample.indices[: spec.images], sample.labels, strict=False):
             aim = threat.aim(index, label, sample.classes, present)
             pool = np.random.RandomState(index).permutation(split.order[labels == aim]).tolist()

@@ -89,7 +89,7 @@ def train(spec: TrainSpec, output: Path) -> None:
         raise QuerybenchError(f"data set {split.name!r} has too few images to train on")
     trainer = partial(_train_classifier, spec.model) if spec.model else _train_comdefend
     network, args = trainer(spec, split, indices, output.with_name("epoch.pt"))
-    save_weights(network, output, args)
+    save_weights(network, output, args, split.dataset.classes if spec.model else None)
 
 
 def _train_classifier(

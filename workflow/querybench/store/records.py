@@ -52,7 +52,10 @@ class Accuracy(Record):
 
 
 class Sample(Accuracy):
-    """sample.json: the images to attack, and what was learnt of the target."""
+    """sample.json: the images to attack, and what was learnt of the target.
+
+    `own_labels` are the target's answers for the first images of data that has no labels.
+    """
 
     indices: list[int]
     labels: list[int]
@@ -68,6 +71,13 @@ class Sample(Accuracy):
     one_at_a_time: bool = False
     labels_only: bool
     flat_share: float | None
+    model_classes: list[str] | None = None
+    own_labels: list[int] | None = None
+
+    @property
+    def answer_names(self) -> list[str]:
+        """Those by which another model's outputs are put in the target's order."""
+        return self.model_classes or self.class_names
 
 
 class Starts(Record):

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+LISTED = 60
+
 
 class QuerybenchError(ValueError):
     """Something is wrong with a config, data set, model or attack; the message says what."""
@@ -14,7 +16,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that a name is unknown, and give the nearest valid one."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
+    some = ", ".join(choices[:LISTED]) + ".." * (len(choices) > LISTED)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {some}."
     return f"unknown {kind} {name!r}. {hint}"
 
 

@@ -65,7 +65,7 @@ def _root(name: str, module: ModuleType) -> Path | None:
     """The entry of `sys.path` in which a module was found, unless it is a library's."""
     spec = getattr(module, "__spec__", None)
     places = spec and (spec.submodule_search_locations or [spec.origin] * spec.has_location)
-    place = next(iter(places or ()), None)
+    place = str(next(iter(places or ()), None) or "")
     if not place or "-packages" in place or place.startswith(LIBRARIES):
         return None
     return Path(place).parents[name.count(".")].resolve()

@@ -42,6 +42,12 @@ def _distinct(items: list[Any]) -> list[Any]:
     return list({repr(item): item for item in items}.values())
 
 
+def _apart(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] == ends[1]:
+        raise ValueError("black and white must differ")
+    return ends
+
+
 def lowered(value: Any) -> Any:
     return value.lower().replace("gray", "grey") if isinstance(value, str) else value
 
@@ -51,6 +57,11 @@ type Set[T] = Annotated[Many[T], AfterValidator(_distinct)]
 Side = Annotated[Count, Field(le=SIDE)]
 Size = Annotated[
     tuple[Side, Side], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else (v, v))
+]
+Range = Annotated[
+    tuple[Number, Number],
+    BeforeValidator(lambda v: v if isinstance(v, list | tuple) else (0, v)),
+    AfterValidator(_apart),
 ]
 Layout = Annotated[Literal["nchw", "nhwc"], BeforeValidator(lowered)]
 

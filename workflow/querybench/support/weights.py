@@ -1,99 +1,141 @@
-"""Loads checkpoints strictly, and never with a full unpickle."""
+"""Finds a network's weights in a checkpoint, and loads them strictly."""
 
-import argparse
 import hashlib
-import io
 import json
-import pickle
 import re
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import numpy as np
 import safetensors
 import safetensors.torch
 import torch
 from torch import nn
 
-from querybench.support.errors import QuerybenchError
+from querybench.support.checkpoints import CURE, is_safetensors, read_checkpoint
+from querybench.support.errors import QuerybenchError, unknown
 from querybench.support.files import replacing
-from querybench.support.old_checkpoints import is_old, read_old
 
 type Weights = dict[str, torch.Tensor]
-WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights")
-PREFIX = re.compile(r"^(?:module|cnn|_orig_mod)\.")
-CURE = "Where you trust it, load it and write torch.save(model.state_dict(), 'weights.pth')."
+# What DataParallel, torch.compile and the like put into the keys of whatever they wrap.
+WRAPPER = re.compile(r"(?<![^.])(module|_orig_mod|_(fsdp|checkpoint)_wrapped_module)\.")
+# Tensors beside a network's that shape no answer.
+BYSTANDER = re.compile(r"loss|criterion|metric|acc(uracy)?\b|n_averaged|\b(step|initted|decay)$")
+AVERAGED = re.compile(r"(?<![a-z])(ema|swa|shadow|averaged?)(?![a-z])", re.IGNORECASE)
 
 
 def read_weights(path: Path) -> Weights:
-    """A safetensors file, a state dict bare or in a wrapper, or a zip of just one such file."""
-    try:
-        content = safetensors.torch.load_file(path) if _is_safetensors(path) else _unpickle(path)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, safetensors.SafetensorError) as error:
-        found = re.search(r"Unsupported global: GLOBAL (\S+)", str(error))
-        cause = f"it holds a pickled {found[1]}" if found else "it is damaged, or no checkpoint"
-        raise QuerybenchError(f"cannot load {path} safely: {cause}. {CURE}") from error
-    while isinstance(content, Mapping):
-        if content and all(isinstance(value, torch.Tensor) for value in content.values()):
-            return dict(content)
-        content = next((content[k] for k in WRAPPERS if isinstance(content.get(k), Mapping)), None)
-    raise QuerybenchError(f"found no state dict in {path}. {CURE}")
+    """The largest state dict in a file."""
+    return max(_state_dicts(read_checkpoint(path), path).values(), key=len)
 
 
-def _is_safetensors(path: Path) -> bool:
-    return path.suffix.lower() == ".safetensors"
+def _state_dicts(content: Any, source: object) -> dict[str, Weights]:
+    """Each mapping or list of tensors, by the keys that lead to it."""
+
+    def inside(value: Any, place: str) -> Iterator[tuple[str, Weights]]:
+        listed = enumerate(value) if isinstance(value, list) else ()
+        items = [*(value.items() if isinstance(value, Mapping) else listed)]
+        if own := {str(key): each for key, each in items if isinstance(each, torch.Tensor)}:
+            yield place, own
+        for key, each in items:
+            if "optimizer" not in str(key) and place.count(".") < 5:
+                yield from inside(each, f"{place}{key}.")
+
+    if not (found := dict(inside(content, ""))):
+        raise QuerybenchError(f"found no state dict in {source}. {CURE}")
+    return found
 
 
-def _unpickle(path: Path) -> Any:
-    source: Path | io.BytesIO = path
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if len(names := archive.namelist()) == 1:
-                source = io.BytesIO(archive.read(names[0]))
-    with source.open("rb") if isinstance(source, Path) else source as file:
-        old = is_old(file.read(32))
-        file.seek(0)
-        return read_old(file.read()) if old else _read_new(file)
-
-
-def _read_new(file: IO[bytes]) -> Any:
-    # Training scripts often store their arguments and best accuracy beside the weights.
-    scalar = np.float64().__reduce__()[0]
-    harmless: list[Any] = [argparse.Namespace, np.dtype, scalar]
-    harmless += [(scalar, "numpy.core.multiarray.scalar")]
-    harmless += [type(np.dtype(kind)) for kind in ("float32", "float64", "int64")]
-    with torch.serialization.safe_globals(harmless):
-        return torch.load(file, map_location="cpu", weights_only=True)
-
-
-def load_weights(network: nn.Module, weights: Weights, source: object) -> None:
-    """Every key and shape must match, once wrappers' prefixes are gone."""
-    wanted = network.state_dict()
-    weights = renamed(weights, wanted)
-    missing = [k for k in wanted if k not in weights and not k.endswith("num_batches_tracked")]
-    unexpected = [key for key in weights if key not in wanted]
+def load_weights(network: nn.Module, content: Any, source: object, key: str | None = None) -> None:
+    """Every key and shape must match, but for wrappers' names. `key` is one of several sets."""
+    wanted, stored = network.state_dict(), _state_dicts(content, source)
+    needed = [name for name in wanted if not name.endswith("num_batches_tracked")]
+    sets = {
+        f"{place}{prefix}".rstrip("."): (place, prefix, found)
+        for place, weights in stored.items()
+        for prefix in _prefixes(weights, wanted)
+        for found in [renamed(_under(weights, prefix), wanted)]
+    }
+    whole = {name: each[2] for name, each in sets.items() if each[2].keys() >= {*needed}}
+    if key:
+        chosen = [name for name in whole or sets if f".{key}." in f".{name}."]
+        if len(chosen := [key] if key in chosen else chosen) != 1:
+            raise QuerybenchError(f"{source}: {unknown('`checkpoint_key`', key, whole or sets)}")
+    else:
+        chosen = [*whole] or [max(sets, key=lambda name: len(sets[name][2].keys() & wanted))]
+    place, prefix, weights = sets[chosen[0]]
+    beside = [name for name in map(_bare, stored[place]) if not name.startswith(prefix)]
+    if whole and not key:
+        _refuse_a_second_set(source, whole, [*beside, *(stored.keys() - {place})])
+    others = tuple(sets[name][1] for name in whole if sets[name][0] == place)
+    stray = [n for n in beside if not (key or BYSTANDER.search(n) or n.startswith(others))]
     shapes = {k: (tuple(weights[k].shape), tuple(wanted[k].shape)) for k in wanted if k in weights}
-    misshapen = [f"{key} ({a}, not {b})" for key, (a, b) in shapes.items() if a != b]
-    faults = {"missing": missing, "unexpected": unexpected, "of the wrong shape": misshapen}
-    if told := [
-        f"{len(keys)} {fault}, such as {keys[0]}" for fault, keys in faults.items() if keys
-    ]:
-        raise QuerybenchError(f"{source} does not fit the network. Keys: {'; '.join(told)}")
+    faults = {
+        "missing": [name for name in needed if name not in weights],
+        "unexpected": [name for name in weights if name not in wanted] + stray,
+        "of the wrong shape": [f"{k} ({a}, not {b})" for k, (a, b) in shapes.items() if a != b],
+    }
+    if told := [f"{len(keys)} {what}, such as {keys[0]}" for what, keys in faults.items() if keys]:
+        cure = f". If they shape no answer, give the model `checkpoint_key: {chosen[0]}`"
+        raise QuerybenchError(
+            f"{source} does not fit the network. Keys: {'; '.join(told)}{cure * bool(stray)}"
+        )
     network.load_state_dict(wanted | weights)
 
 
+def _refuse_a_second_set(source: object, whole: dict[str, Weights], beside: list[str]) -> None:
+    (name, first), *others = whole.items()
+
+    def differs(other: Weights) -> bool:
+        return not all(key in first and torch.equal(other[key], first[key]) for key in other)
+
+    if different := [each for each, weights in others if differs(weights)]:
+        raise QuerybenchError(
+            f"{source} holds several sets of weights: {', '.join([name, *different])}. Give the "
+            f"model the one that you deploy, as in `checkpoint_key: {different[0]}`"
+        )
+    averaged = [each for each in beside if AVERAGED.search(each)]
+    if name and averaged and not any(map(AVERAGED.search, whole)):
+        raise QuerybenchError(
+            f"{source} also holds averaged weights ({averaged[0].rstrip('.')}), which are no whole "
+            "state dict. If you deploy those, save them as one; if not, give the model "
+            f"`checkpoint_key: {name}`"
+        )
+
+
+def _bare(key: str) -> str:
+    return WRAPPER.sub("", key)
+
+
+def _under(weights: Weights, prefix: str) -> Weights:
+    bare = ((_bare(key), tensor) for key, tensor in weights.items())
+    return {key.removeprefix(prefix): tensor for key, tensor in bare if key.startswith(prefix)}
+
+
+def _prefixes(weights: Weights, wanted: Mapping[str, Any]) -> list[str]:
+    """What may stand before the network's keys, such as Lightning's `model.`."""
+    longest = max(map(_bare, wanted), key=len, default="")
+    ends = (key for key in map(_bare, weights) if key.endswith(f".{longest}"))
+    shared = {key.partition(".")[0] + "." for key in map(_bare, weights)}
+    found = [
+        "",
+        *(key.removesuffix(longest) for key in ends),
+        *(shared if len(shared) == 1 else ()),
+    ]
+    return [*dict.fromkeys(found)]
+
+
 def renamed(weights: Weights, wanted: Mapping[str, Any]) -> Weights:
-    """Give each key that the network lacks its name in a known older layout, if that fits."""
+    """Give each key the network's name for it, whatever wraps either, or from an older layout."""
+    known = {_bare(key): key for key in wanted}
+    if len({key.partition(".")[0] for key in known}) == 1:
+        known = {key.partition(".")[2]: name for key, name in known.items()} | known
 
     def name(key: str) -> str:
-        while key not in wanted and PREFIX.match(key):
-            key = PREFIX.sub("", key)
         old_densenet = re.sub(r"(denselayer\d+\.(?:norm|conv))\.(\d)", r"\1\2", key)
-        return next((new for new in (key, old_densenet, _resnext_key(key)) if new in wanted), key)
+        return next((known[k] for k in (key, old_densenet, _resnext_key(key)) if k in known), key)
 
-    return {name(key): tensor for key, tensor in weights.items()}
+    return {key if key in wanted else name(_bare(key)): tensor for key, tensor in weights.items()}
 
 
 def _resnext_key(key: str) -> str:
@@ -107,19 +149,24 @@ def _resnext_key(key: str) -> str:
     return f"{stem.get(layer, layer)}.{tensor}"
 
 
-def save_weights(network: nn.Module, path: Path, args: dict[str, Any]) -> None:
-    """Store the weights with the arguments that the network was built with."""
+def save_weights(
+    network: nn.Module, path: Path, args: dict[str, Any], classes: Sequence[str] | None = None
+) -> None:
+    """Store the weights with the arguments that the network was built with, and its classes."""
     tensors = {k: v.cpu().contiguous().clone() for k, v in network.state_dict().items()}
+    # The library would write two entries in either order.
+    stored = {"querybench": json.dumps(args | {"": classes} if classes else args)}
     with replacing(path) as scratch:
-        scratch.write_bytes(safetensors.torch.save(tensors, {"querybench": json.dumps(args)}))
+        scratch.write_bytes(safetensors.torch.save(tensors, stored))
 
 
-def stored_args(path: Path) -> dict[str, Any]:
-    """The arguments that `save_weights` stored, if it wrote this file."""
-    if not _is_safetensors(path):
-        return {}
+def stored_with(path: Path) -> tuple[dict[str, Any], list[str] | None]:
+    """The arguments and classes that `save_weights` stored, if it wrote this file."""
+    if not is_safetensors(path):
+        return {}, None
     with safetensors.safe_open(path, "pt") as file:
-        return json.loads((file.metadata() or {}).get("querybench", "{}"))
+        args = json.loads((file.metadata() or {}).get("querybench", "{}"))
+    return args, args.pop("", None)
 
 
 def weights_digest(network: nn.Module) -> str:

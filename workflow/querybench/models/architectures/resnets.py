@@ -78,6 +78,25 @@ def resnet4b(classes: int = 10) -> nn.Module:
     )  # fmt: skip
 
 
+def resnet3b2(classes: int = 10) -> nn.Module:
+    """Three strided blocks with batch norm, from work on verification."""
+
+    def block(inputs: int, outputs: int) -> nn.Module:
+        shortcut = nn.Sequential(
+            nn.Identity(), conv(inputs, outputs, 1, 2), nn.BatchNorm2d(outputs)
+        )
+        branch = nn.Sequential(
+            conv(inputs, outputs, 3, 2), nn.BatchNorm2d(outputs), relu(),
+            conv(outputs, outputs, 3), nn.BatchNorm2d(outputs),
+        )  # fmt: skip
+        return nn.Sequential(Residual({"path_a": shortcut}, True, path_b=branch))
+
+    return nn.Sequential(
+        conv(3, 16, 3, 2), nn.BatchNorm2d(16), relu(), block(16, 32), block(32, 64), block(64, 128),
+        nn.Flatten(), nn.Linear(128 * 2 * 2, 100), relu(), nn.Linear(100, classes),
+    )  # fmt: skip
+
+
 def resnet20_v2(classes: int = 10) -> nn.Module:
     """The bottleneck network that LHS-BA calls ResNet-20."""
 

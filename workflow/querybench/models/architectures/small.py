@@ -61,3 +61,11 @@ def vgg19_bn(classes: int = 10) -> nn.Module:
         flatten=nn.Flatten(),
         classifier=nn.Linear(512, classes),
     )
+
+
+def cnn_a(classes: int = 10) -> nn.Module:
+    """Two strided convolutions for 3 x 32 x 32 images, from work on verification."""
+    return nn.Sequential(
+        nn.Conv2d(3, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU(),
+        nn.Flatten(), nn.Linear(32 * 8 * 8, 100), nn.ReLU(), nn.Linear(100, classes),
+    )  # fmt: skip

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 
 import numpy as np
-from PIL import Image
 
 from querybench.core.images import Array
+from querybench.reporting.figures.sheet import as_picture
 from querybench.reporting.numbers import number
 from querybench.store.images import ImageFile
 from querybench.store.results import Cell, Results, grouped
@@ -66,8 +66,7 @@ def _example(results: Results, cell: Cell, number_of_row: int) -> Example:
 
 
 def _picture(image: Array) -> str:
-    pixels = np.rint(image.clip(0, 1) * 255).astype(np.uint8)
-    picture = Image.fromarray(pixels[:3].transpose(1, 2, 0) if len(pixels) >= 3 else pixels[0])
+    picture = as_picture(image)
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     file = io.BytesIO()
     picture.save(file, "PNG")

@@ -40,6 +40,8 @@ def survival(cells: Sequence[Cell], budget: float = math.inf) -> Survival | None
         unbroken = float(np.mean(np.isinf(own) | (own > budget)))
         figures.append((unbroken, -len(np.unique(cell.images))))
     (unbroken, fewest), sample = min(figures), done[0].sample
+    if sample.own_labels:
+        return Survival(Estimate(unbroken, *share_bounds(unbroken * -fewest, -fewest)), -fewest)
     clean = sample.correct, len(sample.unfiltered)
     return Survival(surviving(*clean, unbroken, -fewest), -fewest)
 
@@ -64,9 +66,14 @@ class Verdict:
         return survival(self.white_box)
 
     @property
+    def unlabelled(self) -> bool:
+        """Whether the figures are shares of the model's own decisions."""
+        return bool((sample := self.cells[0].sampled) and sample.own_labels)
+
+    @property
     def clean_accuracy(self) -> float | None:
         sample = self.cells[0].sampled
-        return sample.correct / len(sample.unfiltered) if sample else None
+        return sample.correct / len(sample.unfiltered) if sample and not self.unlabelled else None
 
     def remark(self) -> str | None:
         """A plain sentence, if the two figures are far apart."""

@@ -7,7 +7,7 @@ from querybench.reporting.numbers import percent
 from querybench.reporting.statistics.intervals import Estimate, share_bounds
 from querybench.reporting.tables.table import DASH, MISSING, Entry, Table, shown
 from querybench.store.records import Accuracy
-from querybench.store.results import Results, grouped
+from querybench.store.results import Cell, Results, grouped
 
 LISTED_CLASSES = 20
 
@@ -53,9 +53,9 @@ def provenance_tables(results: Results) -> list[Table]:
     """Models, images, and the software and hardware."""
     models, images, machines = [], [], []
     for cell in results.cells:
-        models.append(_model(results, cell.target, cell.info.model, cell.dataset, cell.sampled))
+        models.append(_model(results, cell.target, cell.info.model, cell, cell.sampled))
         for name, path in cell.info.surrogates.items():
-            models.append(_model(results, name, name, cell.dataset, results.check(path)))
+            models.append(_model(results, name, name, cell, results.check(path)))
         if sample := cell.sampled:
             chosen = Entry(f"{len(sample.indices):,}", f"SHA-256 {sample.images_sha256[:16]}")
             size = " \N{MULTIPLICATION SIGN} ".join(map(str, sample.shape))
@@ -83,13 +83,16 @@ def provenance_tables(results: Results) -> list[Table]:
 
 
 def _model(
-    results: Results, name: str, model: str, dataset: str, measured: Accuracy | None
+    results: Results, name: str, model: str, cell: Cell, measured: Accuracy | None
 ) -> tuple[Any, ...]:
-    about = results.plan.models[model]
+    about, dataset = results.plan.models[model], cell.dataset
     if not measured:
         return name, dataset, MISSING, about.weights, about.note
     correct, count = measured.correct, len(measured.unfiltered)
     accuracy = shown(Estimate(correct / count, *share_bounds(correct, count)), percent)
     accuracy = Entry(accuracy.text, f"{accuracy.detail}, {count:,} images")
+    if cell.sampled and cell.sampled.own_labels:
+        agrees = "" if measured is cell.sampled else f"; {accuracy.text} as the target decides"
+        accuracy = Entry(DASH, f"no labels{agrees}")
     weights = Entry(about.weights, f"SHA-256 of the tensors {measured.weights_sha256[:16]}")
     return name, dataset, accuracy, weights, about.note

@@ -26,14 +26,17 @@ def cheapest(cells: Sequence[Cell]) -> tuple[Cell, float]:
 
 
 def survival_tables(results: Results) -> list[Table]:
-    """One table for untargeted threats, and one for targeted ones, if there are any."""
-    tables, found = [], verdicts(results, by_sample=True)
-    for targeted in sorted({verdict.cells[0].goal.targeted for verdict in found}):
-        some = [verdict for verdict in found if verdict.cells[0].goal.targeted == targeted]
+    """One table for untargeted threats and one for targeted ones, with and without labels."""
+    tables = []
+    kinds: dict[tuple[bool, bool], list[Verdict]] = {}
+    for verdict in verdicts(results, by_sample=True):
+        kinds.setdefault((verdict.unlabelled, verdict.cells[0].goal.targeted), []).append(verdict)
+    for (unlabelled, targeted), some in sorted(kinds.items()):
         ends = {max(cell.budget for cell in verdict.cells) for verdict in some}
         budgets = sorted({b for b in BUDGETS if b <= max(ends)} | ends)
+        left = "Decisions that hold" if unlabelled else "Accuracy left"
         columns = [("", "Clean accuracy"), ("", "Images attacked")]
-        columns += [("Accuracy left at a budget of", f"{b:,}") for b in budgets]
+        columns += [(f"{left} at a budget of", f"{b:,}") for b in budgets]
         columns += [("", "Left by the white-box reference"), ("", "Cheapest attack")]
         heads = [(v.cells[0].target, v.cells[0].threat, v.cells[0].dataset) for v in some]
         samples, rows = Counter(heads), []
@@ -43,16 +46,18 @@ def survival_tables(results: Results) -> list[Table]:
             rows.append(
                 ([target, threat.replace(", untargeted", ""), data], _row(verdict, budgets))
             )
-        name, title, notes = TARGETED if targeted else UNTARGETED
+        name, title, notes = _words(unlabelled, targeted)
         tables.append(Table(name, title, ["Target", "Threat", "Data"], columns, rows, notes))
     return tables
 
 
 def _row(verdict: Verdict, budgets: list[int]) -> list[Entry]:
-    if verdict.clean_accuracy is None:
+    if not verdict.cells[0].sampled:
         return [MISSING] * (4 + len(budgets))
     unfiltered = len(verdict.cells[0].sample.unfiltered)
-    clean = Entry(percent(verdict.clean_accuracy), f"of {unfiltered:,} images")
+    clean = Entry(DASH, "no labels")
+    if verdict.clean_accuracy is not None:
+        clean = Entry(percent(verdict.clean_accuracy), f"of {unfiltered:,} images")
     reference = MISSING if verdict.white_box else Entry(DASH, "not run")
     reference = shown(verdict.reference.accuracy, percent) if verdict.reference else reference
     gaps = sum(not cell.whole for cell in verdict.black_box)
@@ -112,14 +117,27 @@ def warnings(results: Results) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-EACH = (
-    "Accuracy left is clean accuracy, measured on unfiltered images, times the share of the "
-    "attacked images that no black-box attack {}. The budget is for each attack. Where attacks "
-    "ran on different images, the lowest figure is shown. The white-box reference is PGD on the "
-    "model's own gradients, where it has any. Small figures are 95% intervals. The cheapest "
-    "attack has the fewest mean queries to the first success, with failures at the budget."
-)
-TITLE = "Accuracy that survives all {} attacks together"
-UNTARGETED = "surviving-accuracy", TITLE.format("untargeted"), [EACH.format("broke")]
-MOVED = "moved to their target class"
-TARGETED = "surviving-targeted", TITLE.format("targeted"), [EACH.format(MOVED)]
+def _words(unlabelled: bool, targeted: bool) -> tuple[str, str, list[str]]:
+    """A table's name, title and notes."""
+    mode = "targeted" if targeted else "untargeted"
+    name = "surviving-targeted" if targeted else "surviving-accuracy"
+    title = f"Accuracy that survives all {mode} attacks together"
+    figure = "Accuracy left is clean accuracy, measured on unfiltered images, times the share"
+    if unlabelled:
+        name, title = (
+            f"decisions-{mode}",
+            f"Decisions that hold against all {mode} attacks together",
+        )
+        figure = (
+            "The images have no labels, so the model's own answers stand in, right or wrong. "
+            "The figure is the share"
+        )
+    note = (
+        f"{figure} of the attacked images that no black-box attack "
+        f"{'moved to their target class' if targeted else 'broke'}. The budget is for each attack. "
+        "Where attacks ran on different images, the lowest figure is shown. The white-box "
+        "reference is PGD on the model's own gradients, where it has any. Small figures are 95% "
+        "intervals. The cheapest attack has the fewest mean queries to the first success, with "
+        "failures at the budget."
+    )
+    return name, title, [note]

@@ -1,0 +1,96 @@
+"""Whether a model and a data set belong together, as the config has them."""
+
+import math
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+from torch import nn
+
+from querybench.core.classes import imagenet, shown
+from querybench.core.defence import Client
+from querybench.datasets.slips import check_numbering
+from querybench.datasets.splits import Split
+from querybench.models.classifier import Classifier
+from querybench.steps.predictions import Predictor
+from querybench.support.errors import QuerybenchError, at
+
+ACCURACY_IMAGES, NORMALISING_IMAGES = 300, 100
+# The usual ways to normalise, each with its mean and std.
+NORMALISING = {
+    "mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]": (
+        [0.485, 0.456, 0.406], [0.229, 0.224, 0.225],
+    ),
+    "mean: 0.5, std: 0.5": ([0.5], [0.5]),
+    "range: 255": ([0.0], [1 / 255]),
+}  # fmt: skip
+
+
+def class_names(split: Split, classes: int) -> list[str]:
+    return shown(split.dataset.classes or ([*imagenet()] if classes == 1000 else []))
+
+
+def check_fit(model: Classifier, predictor: Predictor, indices: list[int]) -> None:
+    """With wrong labels or preprocessing, only the lucky few would be attacked."""
+    target, split, spec = predictor.target, predictor.split, model.spec
+    outputs = None if target.label_only else target.classes
+    with at(f"model {spec.name!r} on data set {split.name!r}"):
+        if outputs and model.classes and len(model.classes) != outputs:
+            raise QuerybenchError(
+                f"it names {len(model.classes)} classes, but has {outputs} outputs; give the "
+                "model `classes`, with a name for each output"
+            )
+        if not split.labelled and split.class_count > target.classes:
+            raise QuerybenchError("it answers with a class that it does not name; give `classes`")
+        if not (split.labelled and indices):
+            return
+        background = spec.background is None and not model.classes
+        check_numbering(split, indices, predictor.predictions, outputs, background)
+        if (most := split.dataset.labels.max()) >= target.classes:
+            raise QuerybenchError(
+                f"the data has labels up to {most}, but the model has {target.classes} classes, "
+                "numbered from 0"
+            )
+        if spec.accuracy:
+            return
+        keyed = spec.mean or spec.std or spec.range or spec.trained or spec.robustbench
+        if not keyed and isinstance(model.network, nn.Module) and not target.defence:
+            _check_normalising(predictor, indices[:NORMALISING_IMAGES])
+        _refuse_chance(predictor, indices)
+
+
+def _check_normalising(predictor: Predictor, indices: list[int]) -> None:
+    """A model that lacks its normalisation often loses only some of its accuracy."""
+    labels = predictor.split.dataset.labels[indices]
+    right = np.array(predictor.predictions(indices)) == labels
+    if (~right).sum() < 9:
+        return
+    images, found = predictor.split.images(indices, predictor.geometry), {}
+    for keys, values in NORMALISING.items():
+        mean, std = (np.array(each, np.float32).reshape(-1, 1, 1) for each in values)
+        # Whatever the model makes of values that it does not expect, they are then not its own.
+        with suppress(Exception):
+            scores = predictor.target.answer((images - mean) / std, [(Client(0), len(images))])
+            found[keys] = scores.argmax(axis=1) == labels
+    keys, better = max(found.items(), key=lambda item: item[1].sum(), default=("", right))
+    gained, lost = (better & ~right).sum(), (right & ~better).sum()
+    if gained - lost >= max(1, 3 * math.sqrt(gained + lost)):
+        raise QuerybenchError(
+            f"it gets {right.mean():.0%} of {len(indices)} clean images right, and "
+            f"{better.mean():.0%} with `{keys}`. Give the model the preprocessing that it was "
+            "trained with, or `range: 1` if it takes plain pixels"
+        )
+
+
+def _refuse_chance(predictor: Predictor, indices: list[int]) -> None:
+    labels = Counter(predictor.split.dataset.labels[indices].tolist())
+    guesses = Counter(predictor.predictions(indices))
+    accuracy, chance = len(predictor.correct(indices)) / len(indices), 1 / predictor.target.classes
+    if len(labels) > 1:
+        chance = sum(labels[each] * guesses[each] for each in labels) / len(indices) ** 2
+    if accuracy < chance + 0.1 * (1 - chance):
+        raise QuerybenchError(
+            f"it gets {accuracy:.1%} of {len(indices)} clean images right, and chance is "
+            f"{chance:.1%}. Check its weights, `mean`, `std` and `channels`, and the data set's "
+            "labels and class order. If it really is so weak, declare its `accuracy`."
+        )
