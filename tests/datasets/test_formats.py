@@ -66,6 +66,9 @@ def listing(head, row):
         ("a b{n}.png", "", "a b{n}.png {name}", {}),
         ("{n}.png", "", "{y} photos/{n}.png", {}),
         ("p_{n}.png", "# id class species", "p_{n} {y} 1", {"columns": {"label": 2}}),
+        ("00{n}.png", "id,label", "{n},{name}", {}),
+        ("{n}.png", "file,label", "C:\\data\\{n}.png,{name}", {}),
+        ("{n}.png", "file,label,split\n0.png,ant,train", "{n}.png,{name},test", {}),
         ("{name}/{n}.png", "", "{name}/{n}", {}),
     ],
 )

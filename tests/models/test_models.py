@@ -85,6 +85,7 @@ OTHER = toys.convolutional(seed=4).state_dict()
             {"state_dict": prefixed("net.", OTHER) | prefixed("ema.module.")},
             "ema",
         ),
+        ({"model": OTHER, "swa": prefixed("module.") | {"n_averaged": torch.ones(())}}, "swa"),
         ({"model": STATE, "ema": {"shadow_params": [*OTHER.values()]}}, "model"),
         ({"state_dict": prefixed("net.") | {"mean": torch.ones(3)}}, "net"),
     ],

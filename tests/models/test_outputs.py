@@ -69,6 +69,15 @@ def test_lists_of_rows_and_the_result_of_max():
     pd.testing.assert_frame_equal(found, rows(lambda x: MODEL(x).argmax(1), "hopskipjump"))
 
 
+def test_sorted_scores_and_class_names_are_not_read_by_place():
+    expected = rows(lambda x: MODEL(x).argmax(1), "hopskipjump")
+    top = rows(lambda x: dict(zip(("scores", "ids"), MODEL(x).topk(4), strict=True)), "hopskipjump")
+    pd.testing.assert_frame_equal(top, expected)
+    for named in (lambda x: {"cat": 0.9, "dog": 0.1}, lambda x: ["cat"] * len(x)):
+        with pytest.raises(QuerybenchError, match="class names"):
+            rows(named)
+
+
 @pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16])
 def test_16_bit_scores(kind):
     found, expected = rows(lambda x: MODEL(x).to(kind)), rows(lambda x: MODEL(x).to(kind).float())

@@ -136,6 +136,31 @@ def test_the_model_s_own_names_give_the_numbers(here):
     assert found.labels == LABELS[[int(Path(name).stem) for name in found.files]].tolist()
 
 
+def test_a_missing_first_class_may_be_a_background(here):
+    folders([None, "bee", "cow", "dog"])
+    with pytest.raises(QuerybenchError, match=r"has 3 classes.*`classes`.*`background: true`"):
+        sample()
+
+
+def test_one_answer_for_all_images_is_not_called_robust(here):
+    folders("xxxx", "photos/{n}.png")
+    with pytest.raises(QuerybenchError, match="60 of 60 images the same class"):
+        sample(columns=[0, 0, 0, 0])
+
+
+def test_a_surrogate_in_alphabetical_order_beside_a_target_that_is_not(here, capsys):
+    folders(names := ANIMALS[::-1])
+    settings = config(names=names)
+    settings["models"]["s"] = {"module": "nets.py:build", "args": {"columns": [3, 2, 1, 0]}}
+    settings["experiments"]["e"] |= {"attacks": "switch", "surrogate": "s"}
+    with pytest.raises(QuerybenchError):
+        check(settings, 40)
+    assert "`classes: [ant, bee, cow, dog]`" in " ".join(capsys.readouterr().out.split())
+    settings["models"]["s"]["classes"] = ANIMALS
+    check(settings, 40)
+    assert "s: 100.0% right" in capsys.readouterr().out
+
+
 def test_missing_normalisation_is_noticed(here):
     folders(ANIMALS)
     Path("normal.py").write_text(

@@ -17,6 +17,7 @@ from querybench.support.errors import QuerybenchError, unknown
 NAMES = ("logits", "scores", "probabilities", "probs", "indices")
 # The logit of a class that a model lacks, below its least.
 ABSENT = 30.0
+BY_NAME = "the model answers with class names; return scores in a fixed order, or class numbers"
 type Calling = Literal["batch", "batch of one", "image"]
 
 
@@ -117,7 +118,7 @@ class Reader(nn.Module):
         if parts is not None:
             usable = _usable(parts, len(few))
             given = getattr(self.network, "answer_part", None)
-            self.part = _named(parts, usable, given)
+            self.part = _named(parts, usable, given or _ranked(parts, usable, len(few)))
             if self.part is None:
                 count = len(images) if labels is None else max(len(labels), 2)
                 self.part = _likeliest(
@@ -147,6 +148,10 @@ def _parts(output: Any, rows: int) -> dict[str, Any] | None:
     if isinstance(output, Tensor | np.ndarray):
         return None
     if isinstance(output, Mapping):
+        if len(output) > 1 and all(
+            isinstance(each, float | np.floating) for each in output.values()
+        ):
+            raise QuerybenchError(BY_NAME)
         return {str(name): each for name, each in output.items()}
     if names := getattr(output, "_fields", None) or [n for n in NAMES if hasattr(output, n)]:
         return {name: getattr(output, name) for name in names}
@@ -167,7 +172,9 @@ def _part(output: Any, name: str | None) -> Any:
 
 def _as_rows(output: Any, rows: int) -> Tensor:
     """Axes of length one come and go. 16-bit scores are widened."""
-    tensor = output if isinstance(output, Tensor) else torch.tensor(np.asarray(output))
+    if not isinstance(output, Tensor) and (output := np.asarray(output)).dtype.kind in "US":
+        raise QuerybenchError(BY_NAME)
+    tensor = output if isinstance(output, Tensor) else torch.tensor(output)
     if tensor.dtype in (torch.float16, torch.bfloat16):
         tensor = tensor.float()
     whole = tensor.ndim > 0 and tensor.shape[0] == rows
@@ -192,6 +199,14 @@ def _usable(parts: dict[str, Any], rows: int) -> list[str]:
     if not usable:
         raise _MisfitError(f"none of the model's outputs ({', '.join(parts)}) has a row an image")
     return usable
+
+
+def _ranked(parts: dict[str, Any], usable: list[str], rows: int) -> str | None:
+    """Sorted scores beside class numbers are the top few, and say nothing by their place."""
+    found = {name: _as_rows(parts[name], rows) for name in usable}
+    falling = [r.shape for r in found.values() if r.is_floating_point() and (r.diff() <= 0).all()]
+    whole = (n for n, r in found.items() if not r.is_floating_point() and r.shape[1] > 1)
+    return next((name for name in whole if found[name].shape in falling), None)
 
 
 def _named(parts: dict[str, Any], usable: list[str], given: str | None) -> str | None:

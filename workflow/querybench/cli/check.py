@@ -14,7 +14,7 @@ from querybench.planning.steps import Step
 from querybench.reporting.figures.sheet import write_sheet
 from querybench.reporting.statistics.intervals import share_bounds
 from querybench.steps.fetching import fetch_now
-from querybench.steps.fitness import check_fit, class_names
+from querybench.steps.fitness import check_fit, check_surrogate_order, class_names
 from querybench.steps.predictions import Predictor, predicting
 from querybench.steps.preflight import check_accuracy
 from querybench.steps.surrogates import guiding
@@ -35,18 +35,19 @@ ORDERS = {"sorted": "alphabetical order", "listed": "the order of the columns"}
 def check(config: Mapping[str, Any], count: int) -> None:
     """Each target is shown whole, and then any fault that would stop a run."""
     plan, faults = Plan(config), 0
-    samples: dict[tuple[str, str], list[Step[SampleSpec]]] = {}
-    for step in plan.steps.of(SampleSpec):
-        samples.setdefault((step.spec.target.name, step.spec.dataset.name), []).append(step)
-    for (target, dataset), steps in samples.items():
+    steps = {step.output("sample.json").spec: step for step in plan.steps.of(SampleSpec)}
+    samples: dict[tuple[str, str], list[str]] = {}
+    for cell in plan.cells:
+        dataset = plan.config.experiments[cell.experiment].dataset
+        samples.setdefault((cell.target, dataset), []).append(cell.sample)
+    for (target, dataset), records in samples.items():
         print(f"\nModel {target} on data set {dataset}", flush=True)
-        records = {step.output("sample.json").spec for step in steps}
         checks = (step for step in plan.steps.of(CheckSpec) if step.spec.sample in records)
         guides = {step.spec.model.name: step for step in checks}
         try:
-            if _is_ready(plan, steps[0].inputs, target):
+            if _is_ready(plan, steps[records[0]].inputs, target):
                 ready = (s.spec for name, s in guides.items() if _is_ready(plan, s.inputs, name))
-                _check_target(steps[0], ready, count)
+                _check_target(steps[records[0]], ready, count)
         except QuerybenchError as error:
             _line("Fault", masked(str(error)))
             faults += 1
@@ -91,6 +92,7 @@ def _check_target(step: Step[SampleSpec], guides: Iterable[CheckSpec], count: in
         with guiding(guide, split, model.geometry, shape, classes, target.label_only) as predictor:
             kind = "right" if split.labelled else "as the target decides"
             _line("Surrogate", f"{each.model.name}: {_accuracy(predictor, indices, kind)}")
+            check_surrogate_order(guide, predictor, indices)
 
 
 def _line(head: str, text: str) -> None:

@@ -46,14 +46,15 @@ def numbered(found: Dataset, keys: DataKeys, own: Sequence[str] | None = None) -
         table = np.array([-1 if match is None else match for match in matches])
         return replace(named, labels=table[named.labels], classes=wanted, basis=basis)
     moved = any(match not in (None, number) for number, match in enumerate(matches))
+    counted = keys.first_label is not None
     numeric = all(name.isdecimal() for name in names)
-    if found.basis == "assumed" and not (numeric and (order or _sorts_by_value(names))):
+    if found.basis == "assumed" and not (numeric and (order or counted or _sorts_by_value(names))):
         if wanted and not numeric:
             raise _stranger(next(names[n] for n in used if matches[n] is None), wanted, order)
         return _assumed(found, names, order)
     if found.basis == "assumed":
         labels = np.array([*map(int, names)])[found.labels]
-        found = replace(found, labels=labels, classes=None if order else sorted(names))
+        found = replace(found, labels=labels, classes=None if order or counted else sorted(names))
     elif wanted and found.classes and not order and moved:
         raise _stranger(next(names[n] for n in used if matches[n] is None), wanted, order)
     if keys.first_label and not found.labels.min():

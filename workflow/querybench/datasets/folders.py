@@ -30,6 +30,7 @@ class Contents:
     classes: Sequence[str] = ()
     passed_over: list[str] = field(default_factory=list)
     split: str = ""
+    order: str = "sorted"
 
 
 def folder_contents(path: Path, part: str, keys: FileKeys) -> Contents | None:
@@ -37,10 +38,11 @@ def folder_contents(path: Path, part: str, keys: FileKeys) -> Contents | None:
     folder, given = (path.parent, path) if path.is_file() else (path, keys.labels_file)
     splits = [] if given or _own_list(folder, OWN_LISTS) else _splits(folder, keys.split)
     if not splits:
-        return _contents(folder, given, keys) if part == "test" else None
+        return _contents(folder, given, part, keys)
     if not (split := headings.choose_split(splits, part, keys.split)):
         return None
-    found = _contents(folder / split, None, keys.model_copy(update={"split": None}))
+    found = _contents(folder / split, None, "test", keys.model_copy(update={"split": None}))
+    assert found
     labelled = any(found.by_file.values())
     with_classes = [name for name in splits if _folders(folder / name)]
     if not labelled and with_classes and keys.labels != NO_LABELS:
@@ -74,40 +76,43 @@ def read_folder(path: Path, part: str, spec: DataSpec) -> Dataset | None:
         return dataset
     labels, classes = by_names(names, found.classes)
     numbers = [name.isdecimal() for name in classes]
-    if found.listing and not found.classes and any(numbers):
+    if found.listing and found.order == "sorted" and any(numbers):
         if all(numbers) and all(len(name) < 10 for name in classes):
             numbered = np.array([*map(int, classes)])[labels]
             if not any(name != str(int(name)) for name in classes) or spec.classes is None:
                 return replace(dataset, labels=numbered, basis="numbers")
         elif spec.classes is None and not all(numbers):
-            stranger = files[names.index(label := classes[numbers.index(False)])]
+            label = classes[numbers.index(False)]
+            stranger = files[names.index(label)] if label in names else "a row"
             raise QuerybenchError(
                 f"{found.listing}: {stranger} has the label {label!r}, but others have class "
                 "numbers; mend it, or give the data set `classes` if all are names"
             )
-    order = "listed" if found.listing and found.classes else "sorted"
-    return replace(dataset, labels=labels, classes=classes, basis="assumed", order=order)
+    return replace(dataset, labels=labels, classes=classes, basis="assumed", order=found.order)
 
 
-def _contents(folder: Path, given: Path | str | None, keys: FileKeys) -> Contents:
+def _contents(folder: Path, given: Path | str | None, part: str, keys: FileKeys) -> Contents | None:
     unlabelled = keys.labels == NO_LABELS
     if given or (not unlabelled and (given := _own_list(folder, OWN_LISTS))):
-        return _listed(folder, Path(given), keys)
+        return _listed(folder, Path(given), part, keys)
     names = [name for name in files_under(folder) if not is_hidden(name)]
     images = [name for name in names if is_image(name)]
     in_classes = {name: name.partition("/")[0] for name in images if "/" in name and not unlabelled}
     if not (in_classes or unlabelled) and (given := _own_list(folder, ("metadata.csv",))):
-        return _listed(folder, given, keys)
+        return _listed(folder, given, part, keys)
+    if part == "train":
+        return None
     by_file = in_classes or dict.fromkeys(images, "")
     return Contents(folder, by_file, passed_over=[name for name in names if name not in by_file])
 
 
-def _listed(folder: Path, listing: Path, keys: FileKeys) -> Contents:
+def _listed(folder: Path, listing: Path, part: str, keys: FileKeys) -> Contents | None:
     with at(str(listing)):
-        by_file, classes = lists.read_list(listing, folder, keys)
-    if keys.labels == NO_LABELS:
-        by_file = dict.fromkeys(by_file, "")
-    return Contents(folder, by_file, listing, classes)
+        if not (listed := lists.read_list(listing, folder, part, keys)):
+            return None
+    by_file = dict.fromkeys(listed.by_file, "") if keys.labels == NO_LABELS else listed.by_file
+    order = "listed" if listed.columns else "sorted"
+    return Contents(folder, by_file, listing, listed.columns or listed.others, order=order)
 
 
 def _own_list(folder: Path, names: Sequence[str]) -> Path | None:

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from querybench.core.images import Array, check_range
 from querybench.support.errors import QuerybenchError
@@ -54,7 +54,9 @@ def decode(source: Path | bytes, name: str) -> Array:
                 image = Image.alpha_composite(white, image.convert("RGBA"))
             return np.asarray(image.convert("RGB"))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise QuerybenchError(f"cannot read the image {name}: {error}") from error
+        tiff = isinstance(error, UnidentifiedImageError) and ".tif" in name.lower()
+        hint = ". Pillow reads no TIFF of 64-bit or colour floats; save those as an .npz" * tiff
+        raise QuerybenchError(f"cannot read the image {name}: {error}{hint}") from error
 
 
 def _open(source: Path | bytes) -> ImageFile.ImageFile:

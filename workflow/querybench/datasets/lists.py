@@ -22,10 +22,12 @@ type Row = list[str]
 
 
 class Listed(NamedTuple):
-    """Each file's label, or "" if there are none. `columns` are the classes of a one-hot table."""
+    """Each file's label, or "" if there are none. `columns` are the classes of a one-hot table,
+    and `others` those of the other splits."""
 
     by_file: dict[str, str]
-    columns: Sequence[str] = ()
+    columns: Sequence[str]
+    others: Sequence[str]
 
 
 class _Finder:
@@ -43,7 +45,9 @@ class _Finder:
             found: dict[str, str] = {}
             for name in names:
                 key = name.rpartition("/")[2] if base else name
-                for each in (key, key.rpartition(".")[0]):
+                # A spreadsheet drops the zeros in front of a number.
+                stem = key.rpartition(".")[0]
+                for each in {key, stem, str(int(stem)) if stem.isdecimal() else stem}:
                     found[each] = "" if each in found else name
             index |= found
         return index
@@ -55,7 +59,9 @@ class _Finder:
                 path = os.path.normpath(os.path.join(start, name))  # noqa: PTH118
                 if os.path.isfile(os.path.join(self.folder, path)):  # noqa: PTH113, PTH118
                     return path
-        return self._index.get(name) or None
+        # A path from another machine is known by its file's name.
+        elsewhere = re.match(r"/|[A-Za-z]:/", name)
+        return self._index.get(name.rpartition("/")[2] if elsewhere else name) or None
 
     def fault(self, cell: str) -> str:
         if cell in self._index:
@@ -63,7 +69,8 @@ class _Finder:
         return f"there is no file {cell!r} in {self.folder}"
 
 
-def read_list(path: Path, folder: Path, keys: FileKeys) -> Listed:
+def read_list(path: Path, folder: Path, part: str, keys: FileKeys) -> Listed | None:
+    """None if the list has no training split."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
@@ -79,17 +86,21 @@ def read_list(path: Path, folder: Path, keys: FileKeys) -> Listed:
     first, head = _head([each for each in top if each[0] < first], first, dict(top)[first])
     some = [row for line, row in top if line >= first]
     width = max(map(len, some))
-    wanted = _split_filter(head, keys.split)
 
     def body() -> Iterator[tuple[int, Row]]:
-        rows = ((n, row + [""] * (width - len(row))) for n, row in numbered() if n >= first)
-        return ((line, row) for line, row in rows if wanted(row))
+        return ((n, row + [""] * (width - len(row))) for n, row in numbered() if n >= first)
 
     head = (head + [""] * width)[:width] if head else []
     column = _file_column(head, some, width, find, keys.columns.file)
     label_of, classes = _label_reader(head, body, width, column, keys.columns.label)
+    if not (wanted := _split_filter(head, body, part, keys.split)):
+        return None
     by_file: dict[str, str] = {}
+    others: dict[str, None] = {}
     for line, row in body():
+        if not wanted(row):
+            others[_plain_number(label_of(row)) if label_of else ""] = None
+            continue
         if not (name := find(row[column])):
             raise QuerybenchError(f"line {line}: {find.fault(row[column])}")
         label = _plain_number(label_of(row)) if label_of else Path(row[column]).parent.name
@@ -99,7 +110,7 @@ def read_list(path: Path, folder: Path, keys: FileKeys) -> Listed:
             raise QuerybenchError(f"line {line}: {name} is listed twice, with different labels")
     if not label_of and (len(found := set(by_file.values())) < 2 or "" in found):
         by_file = dict.fromkeys(by_file, "")
-    return Listed(by_file, classes)
+    return Listed(by_file, classes, [*filter(None, others)])
 
 
 def _by_spaces(lines: Iterable[str]) -> Iterator[Row]:
@@ -145,9 +156,17 @@ def _head(above: list[tuple[int, Row]], first: int, example: Row) -> tuple[int, 
     return line + 1, head
 
 
-def _split_filter(head: Row, split: str | None) -> Callable[[Row], bool]:
+def _split_filter(
+    head: Row, body: Callable[[], Iterator[tuple[int, Row]]], part: str, chosen: str | None
+) -> Callable[[Row], bool] | None:
     column = headings.usual(head, ("split", "set", "subset", "partition", "dataset"))
-    return lambda row: not split or column is None or row[column] == split
+    splits = set() if column is None else {row[column] for _, row in body()}
+    if column is None or not (
+        chosen or (len(splits) > 1 and any(map(headings.split_word, splits)))
+    ):
+        return (lambda row: True) if part == "test" else None
+    split = headings.choose_split(splits, part, chosen)
+    return (lambda row: row[column] == split) if split else None
 
 
 def _file_column(head: Row, rows: list[Row], width: int, find: _Finder, given: str | None) -> int:

@@ -32,9 +32,8 @@ def check_numbering(
     slips = [*_slips(split, outputs, background and bool((guesses == 0).mean() < 0.02))]
     found = [(guesses == labels[indices], labels, cause) for labels, cause in slips]
     better, labels, cause = max(found, key=lambda each: each[0].sum(), default=(right, right, ""))
-    gained, lost = better & ~right, right & ~better
-    if gained.sum() > max(1, 2 * int(lost.sum())):
-        index = indices[int(gained.argmax())]
+    if far_better(better, right):
+        index = indices[int((better & ~right).argmax())]
         image = files[index] if (files := split.dataset.files) else f"image {index}"
         raise QuerybenchError(
             f"the model gets {right.mean():.1%} of {len(indices)} clean images right, and would "
@@ -45,12 +44,17 @@ def check_numbering(
         _check_count(split, predict, outputs)
 
 
+def far_better(better: Array, right: Array) -> bool:
+    """Of the images that are right one way and the other."""
+    return int((better & ~right).sum()) > max(1, 2 * int((right & ~better).sum()))
+
+
 def _slips(split: Split, outputs: int | None, background: bool) -> Iterator[tuple[Array, str]]:
     """Each image's label under each slip, and the line of config that gives it."""
     spec, dataset, found = split.spec, split.dataset, split.found
     changes: list[tuple[dict[str, Any], str]] = []
     if not spec.classes and dataset.basis != "model":
-        orders = ["natural", "sorted", "listed"][: 3 if found.basis == "assumed" else 2]
+        orders = ["sorted", "natural", "listed"][: 3 if found.basis == "assumed" else 2]
         wordnet = WORDNET_ID.fullmatch((found.classes or [""])[0])
         orders += ["imagenet"] * bool(found.classes and (outputs == 1000 or wordnet))
         changes += [
@@ -65,6 +69,8 @@ def _slips(split: Split, outputs: int | None, background: bool) -> Iterator[tupl
     for change, cause in changes:
         with suppress(QuerybenchError):
             yield numbered(found, spec.model_copy(update=change), split.model_classes).labels, cause
+    # Where the order is only assumed, a missing first class looks the same.
+    background &= dataset.basis != "assumed" or outputs == 1001
     if background and (outputs is None or outputs > dataset.labels.max() + 1):
         cause = "its first output is a background class: give the model `background: true`"
         yield dataset.labels + 1, cause
@@ -81,6 +87,10 @@ def _check_count(split: Split, predict: Predict, outputs: int | None) -> None:
     wrong = guesses > labels[last] if outputs is None else guesses != labels[last]
     if fits and wrong.mean() <= 0.5:
         return
+    if len(names) == 1 and all(name.count("/") > 1 for name in split.dataset.files or [""]):
+        inner = f"{split.spec.paths[0]}/{names[0]}"
+        raise QuerybenchError(f"the class folders seem to lie one level down: `path: {inner}`")
+    one_more = outputs in (None, len(names) + 1) and bool((guesses == labels[last] + 1).any())
     counts = np.bincount(labels, minlength=len(names))
     rarest = f"the rarest is {names[counts.argmin()]!r}, with {counts.min()} images"
     wordnet = outputs == 1000 and WORDNET_ID.fullmatch((split.dataset.classes or [""])[0])
@@ -91,4 +101,5 @@ def _check_count(split: Split, predict: Predict, outputs: int | None) -> None:
         + (f". Look for a typo or a stray folder; {rarest}" if not fits else "")
         + f". Give the data set {'`classes: imagenet`' if wordnet else cure}"
         + ", or `labels: none` if it has no labels" * (len(names) == 1)
+        + ". If the first output is no class, give the model `background: true`" * one_more
     )

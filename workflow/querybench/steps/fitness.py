@@ -9,7 +9,7 @@ from torch import nn
 
 from querybench.core.classes import imagenet, shown
 from querybench.core.defence import Client
-from querybench.datasets.slips import check_numbering
+from querybench.datasets.slips import check_numbering, far_better
 from querybench.datasets.splits import Split
 from querybench.models.classifier import Classifier
 from querybench.steps.predictions import Predictor
@@ -42,6 +42,8 @@ def check_fit(model: Classifier, predictor: Predictor, indices: list[int]) -> No
             )
         if not split.labelled and split.class_count > target.classes:
             raise QuerybenchError("it answers with a class that it does not name; give `classes`")
+        if not (split.labelled or spec.accuracy):
+            _refuse_one_answer(predictor.predictions(indices))
         if not (split.labelled and indices):
             return
         background = spec.background is None and not model.classes
@@ -59,6 +61,31 @@ def check_fit(model: Classifier, predictor: Predictor, indices: list[int]) -> No
         _refuse_chance(predictor, indices)
 
 
+def _refuse_one_answer(guesses: list[int]) -> None:
+    """A model that sees nothing in the images would keep every decision."""
+    if len(guesses) >= 10 and (most := max(Counter(guesses).values())) >= 0.95 * len(guesses):
+        raise QuerybenchError(
+            f"it gives {most} of {len(guesses)} images the same class, and there are no labels to "
+            "show that this is right. Check its `range`, `mean`, `std` and `size`. If the images "
+            "really are so alike, declare its `accuracy`"
+        )
+
+
+def check_surrogate_order(model: Classifier, predictor: Predictor, indices: list[int]) -> None:
+    """One with no names is taken to have the target's order, but may have the alphabetical one."""
+    dataset = predictor.split.dataset
+    if model.classes or not dataset.classes:
+        return
+    guesses, labels = np.array(predictor.predictions(indices)), dataset.labels[indices]
+    alphabetical = np.argsort(np.argsort(dataset.classes))[labels]
+    if far_better(guesses == alphabetical, guesses == labels):
+        raise QuerybenchError(
+            f"it gets {(guesses == labels).mean():.1%} right in the target's order of classes, and "
+            f"{(guesses == alphabetical).mean():.1%} in alphabetical order. Give it its own order, "
+            f"`classes: [{', '.join(sorted(dataset.classes))}]`"
+        )
+
+
 def _check_normalising(predictor: Predictor, indices: list[int]) -> None:
     """A model that lacks its normalisation often loses only some of its accuracy."""
     labels = predictor.split.dataset.labels[indices]
@@ -74,11 +101,13 @@ def _check_normalising(predictor: Predictor, indices: list[int]) -> None:
             found[keys] = scores.argmax(axis=1) == labels
     keys, better = max(found.items(), key=lambda item: item[1].sum(), default=("", right))
     gained, lost = (better & ~right).sum(), (right & ~better).sum()
-    if gained - lost >= max(1, 3 * math.sqrt(gained + lost)):
+    useful = better.mean() > 1.5 / predictor.target.classes
+    if useful and gained - lost >= max(1, 3 * math.sqrt(gained + lost)):
+        size = "" if predictor.geometry.size else " (it also has no `size`)"
         raise QuerybenchError(
             f"it gets {right.mean():.0%} of {len(indices)} clean images right, and "
-            f"{better.mean():.0%} with `{keys}`. Give the model the preprocessing that it was "
-            "trained with, or `range: 1` if it takes plain pixels"
+            f"{better.mean():.0%} with `{keys}`, so its preprocessing is in doubt{size}. Give the "
+            "model the one that it was trained with, or `range: 1` if it takes plain pixels"
         )
 
 
@@ -91,6 +120,7 @@ def _refuse_chance(predictor: Predictor, indices: list[int]) -> None:
     if accuracy < chance + 0.1 * (1 - chance):
         raise QuerybenchError(
             f"it gets {accuracy:.1%} of {len(indices)} clean images right, and chance is "
-            f"{chance:.1%}. Check its weights, `mean`, `std` and `channels`, and the data set's "
-            "labels and class order. If it really is so weak, declare its `accuracy`."
+            f"{chance:.1%}. Check the data set's labels and the order of its `classes`, and the "
+            "model's weights, `mean`, `std` and `channels`. If it really is so weak, declare its "
+            "`accuracy`."
         )

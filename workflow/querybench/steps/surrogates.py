@@ -12,7 +12,7 @@ from querybench.engine.target import Known
 from querybench.models.classifier import Classifier
 from querybench.planning.specs import CheckSpec
 from querybench.steps.fingerprints import load_planned
-from querybench.steps.fitness import ACCURACY_IMAGES
+from querybench.steps.fitness import ACCURACY_IMAGES, check_surrogate_order
 from querybench.steps.predictions import Predictor
 from querybench.steps.sampling import sampled_split
 from querybench.store.records import Accuracy, Sample
@@ -25,6 +25,7 @@ def check_surrogate(spec: CheckSpec, output: Path) -> None:
     split, indices = sampled_split(spec.dataset, sample), sample.unfiltered[:ACCURACY_IMAGES]
     target = sample.geometry, sample.shape, sample.classes, sample.labels_only
     with guiding(model, split, *target) as predictor:
+        check_surrogate_order(model, predictor, indices)
         correct = len(predictor.correct(indices))
     Accuracy(unfiltered=indices, correct=correct, weights_sha256=model.weights).write(output)
 

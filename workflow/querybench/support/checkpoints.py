@@ -22,6 +22,7 @@ PASSED_OVER = re.compile(
     r"(argparse|pathlib|numpy|datetime|types|typing|collections|omegaconf|easydict|yacs|ml_collections"
     r"|(pytorch_)?lightning\w*|torch\.torch_version)\.|builtins\.(dict|list|int)$"
 )
+SETTINGS = ("hyper_parameters", "hparams", "config", "meta")
 
 
 def read_checkpoint(path: Path) -> Any:
@@ -77,4 +78,5 @@ def class_names(holder: Any) -> list[str] | None:
             found = [by_number.get(number) for number in range(len(found))]
         if isinstance(found, list | tuple) and len(found) > 1 and {*map(type, found)} == {str}:
             return list(found)
-    return None
+    inside = (holder[key] for key in SETTINGS if isinstance(holder, Mapping) and key in holder)
+    return next(filter(None, map(class_names, inside)), None)

@@ -20,7 +20,8 @@ type Weights = dict[str, torch.Tensor]
 # What DataParallel, torch.compile and the like put into the keys of whatever they wrap.
 WRAPPER = re.compile(r"(?<![^.])(module|_orig_mod|_(fsdp|checkpoint)_wrapped_module)\.")
 # Tensors beside a network's that shape no answer.
-BYSTANDER = re.compile(r"loss|criterion|metric|acc(uracy)?\b|n_averaged|\b(step|initted|decay)$")
+BYSTANDER = re.compile(r"loss|criterion|metric|acc(uracy)?\b")
+COUNTERS = {"n_averaged", "step", "initted", "decay", "num_updates"}
 AVERAGED = re.compile(r"(?<![a-z])(ema|swa|shadow|averaged?)(?![a-z])", re.IGNORECASE)
 
 
@@ -58,6 +59,7 @@ def load_weights(network: nn.Module, content: Any, source: object, key: str | No
     }
     whole = {name: each[2] for name, each in sets.items() if each[2].keys() >= {*needed}}
     if key:
+        key = _bare(f"{key}.").rstrip(".") if key not in sets else key
         chosen = [name for name in whole or sets if f".{key}." in f".{name}."]
         if len(chosen := [key] if key in chosen else chosen) != 1:
             raise QuerybenchError(f"{source}: {unknown('`checkpoint_key`', key, whole or sets)}")
@@ -69,10 +71,11 @@ def load_weights(network: nn.Module, content: Any, source: object, key: str | No
         _refuse_a_second_set(source, whole, [*beside, *(stored.keys() - {place})])
     others = tuple(sets[name][1] for name in whole if sets[name][0] == place)
     stray = [n for n in beside if not (key or BYSTANDER.search(n) or n.startswith(others))]
+    stray = [name for name in stray if name.rpartition(".")[2] not in COUNTERS]
     shapes = {k: (tuple(weights[k].shape), tuple(wanted[k].shape)) for k in wanted if k in weights}
     faults = {
         "missing": [name for name in needed if name not in weights],
-        "unexpected": [name for name in weights if name not in wanted] + stray,
+        "unexpected": sorted(weights.keys() - wanted.keys() - COUNTERS) + stray,
         "of the wrong shape": [f"{k} ({a}, not {b})" for k, (a, b) in shapes.items() if a != b],
     }
     if told := [f"{len(keys)} {what}, such as {keys[0]}" for what, keys in faults.items() if keys]:
@@ -80,7 +83,7 @@ def load_weights(network: nn.Module, content: Any, source: object, key: str | No
         raise QuerybenchError(
             f"{source} does not fit the network. Keys: {'; '.join(told)}{cure * bool(stray)}"
         )
-    network.load_state_dict(wanted | weights)
+    network.load_state_dict({name: weights.get(name, own) for name, own in wanted.items()})
 
 
 def _refuse_a_second_set(source: object, whole: dict[str, Weights], beside: list[str]) -> None:
