@@ -6,6 +6,7 @@ dependencies:
   - pip
   - pip:
       - filelock>=4.7
+      - httpx2>=2.18
       - huggingface_hub>=2.9
       - jinja2>=3.1
       - matplotlib>=3.11
@@ -14,6 +15,7 @@ dependencies:
       - onnx>=1.24
       - onnxruntime>=1.32
       - onnxscript>=0.7
+      - orjson>=3.13
       - pandas>=3.1
       - pillow>=13.1
       - platformdirs>=4.16
@@ -25,6 +27,7 @@ dependencies:
       - safetensors>=0.8
       - scipy>=1.18
       - seaborn>=0.13
+      - tenacity>=9.2
       - threadpoolctl>=3.8
       - timm>=1.1
       - torch>=2.16

@@ -57,7 +57,7 @@ def test_no_example_escapes_these_tests():
     text = "".join(page.read_text() for page in PAGES)
     assert sorted(re.findall(r"```(?:yaml|python)(?: title=\"(.+)\")?", text)) == [
         *("authors.yaml", "example.py", "mine.yaml", "more.yaml"),
-        *("my_attacks.py", "my_estimate.py", "nets.py", "sweep.yaml"),
+        *("my_attacks.py", "my_estimate.py", "nets.py", "served.yaml", "sweep.yaml"),
     ]
 
 

@@ -28,8 +28,8 @@ def test_the_target_sees_exactly_what_is_counted(name, norm, targeted):
     )
     assert all(image.min() >= 0 and image.max() <= 1 for image in target.seen)
     if find_attack(name).gradients == "surrogate":
-        # The engine checks a surrogate on three images, and eight times more before it skips.
-        checks = 3 + 16 * table["skipped_queries"].any()
+        # The engine checks a surrogate on a few images, and eight times more before it skips.
+        checks = 6 + 16 * table["skipped_queries"].any()
         assert len(surrogate.seen) == table["surrogate_passes"].sum() + checks
 
 
@@ -201,6 +201,11 @@ def test_a_lucky_answer_is_told_from_a_confirmed_one(name, norm):
     assert not result.table["skipped_queries"].any()
 
 
-def test_one_output_is_refused_by_name(name, norm):
-    with pytest.raises(QuerybenchError, match="one output"):
-        run(name, lambda images: MODEL(images)[:, :1], IMAGES, ZEROS, norm)
+def test_one_output_is_the_second_of_two_classes(name, norm):
+    two = Linear(classes=2)
+    images, labels = data(two)
+    one, both = (
+        run(name, each, images, labels, norm, classes=2).table["success"].tolist()
+        for each in (lambda x: two(x).diff(), lambda x: two(x) - two(x)[:, :1])
+    )
+    assert one == both

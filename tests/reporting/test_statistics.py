@@ -130,7 +130,7 @@ def test_surviving_accuracy_joins_black_box_attacks():
     assert "1 of 4 results are missing" in " ".join(survival.warnings(results))
     assert entries(table(results, "queries"), "rgf")["Mean queries: resnet20"].text == "missing"
     ends = [stats.binomtest(*each).proportion_ci(0.975) for each in ((16, 20), (2, 4))]
-    assert verdicts.surviving(16, 20, 0.5, 4) == pytest.approx((0.4, *np.prod(ends, axis=0)))
+    assert verdicts.surviving((16, 20), 0.5, 4) == pytest.approx((0.4, *np.prod(ends, axis=0)))
 
 
 def test_rows_of_one_target_on_other_images_name_their_experiments():

@@ -14,7 +14,7 @@ from querybench.authoring import Attack
 from querybench.backends.devices import default_device, usable
 from querybench.backends.runtime import Network
 from querybench.backends.workload import Workload
-from querybench.core.images import Array, as_classes, as_pixels, check_range
+from querybench.core.images import Array, as_8bit, as_classes, as_pixels, check_range
 from querybench.core.task import Case, Setup
 from querybench.core.threat import Threat
 from querybench.engine.models import open_models
@@ -22,9 +22,12 @@ from querybench.engine.run import attack_images, until_trusted
 from querybench.engine.scoring import Outcome
 from querybench.engine.target import Known
 from querybench.models.huggingface import refuse_bare
+from querybench.models.services.service import Service
 from querybench.store.results import typed
 from querybench.support.errors import QuerybenchError, at
 from querybench.support.values import Count, Strict, Whole, readable_errors
+
+__all__ = ["Result", "Service", "run_attack"]
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,12 @@ def run_attack(
     if starts is not None and (starts := _images(starts, "starts")).shape != images.shape:
         raise QuerybenchError(f"starts has shape {starts.shape}, but images has {images.shape}")
 
+    if getattr(target, "eight_bit", False):
+        images, starts, quantize = (
+            as_8bit(images),
+            None if starts is None else as_8bit(starts),
+            True,
+        )
     shape = images.shape[1:]
     setup = Setup(threat.norm, threat.epsilon, targeted, sizes.budget, shape, sizes.seed, quantize)
     with at(attack.name):
@@ -153,11 +162,15 @@ def _images(values: Any, name: str) -> Array:
 
 
 def _surrogates(attack: Attack, target: Network, given: Any) -> list[Network]:
-    if attack.gradients != "surrogate":
-        return [target] if attack.gradients else []
+    if not attack.gradients:
+        return []
     surrogates = list(given) if isinstance(given, list | tuple) else [given]
-    if given is None or not surrogates:
+    if attack.gradients == "target":
+        surrogates = [target]
+    elif given is None or not surrogates:
         raise QuerybenchError(f"{attack.name!r} needs a surrogate")
+    if any(isinstance(each, Service) for each in surrogates):
+        raise QuerybenchError(f"{attack.name!r} needs gradients, and a service gives none")
     return surrogates
 
 

@@ -24,6 +24,7 @@ __all__ = [
     "Query", "Search", "Setup", "Share", "State", "Subroutine", "Task", "Whole", "attack", "auto",
     "clip", "inverse_dct", "length", "unit",
 ]  # fmt: skip
+OFF_GRID = "may be blind on the 8-bit images that this target takes, as it is not marked `on_grid`"
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Attack:
     `any_radius` says that it never looks at epsilon, so that one search serves all; `coarse`, that
     its steps are a good part of epsilon, so that a GPU may answer in TF32; and `on_device`, that
     it mostly does arithmetic on its images, so that large ones may stay on a GPU.
+    `on_grid` says that it keeps its strength when queries are rounded to 8 bits: its own steps
+    are large enough, and its small ones are `Probes`.
     A built-in attack's results are kept until its `version` is raised.
     """
 
@@ -66,6 +69,7 @@ class Attack:
     any_radius: bool = False
     coarse: bool = False
     on_device: bool = False
+    on_grid: bool = False
     version: int = 1
 
     def __post_init__(self) -> None:

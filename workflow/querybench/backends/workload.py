@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from querybench.backends.devices import is_cuda, is_gpu
+from querybench.support.replay import Replay
 
 # The smallest and largest batch, and the multiply-adds and the pixel values that one should hold.
 CPU_BATCH, GPU_BATCH = (16, 256, 2**32, 2**21), (16, 1024, 2**39, 2**25)
@@ -23,7 +24,8 @@ class Workload:
     With `batch_size` given, nothing is compiled. `plain` leaves models just as they are. `timed`
     has their rates measured. `images` counts those of all shards. Jobs on one target share its
     compiled graph in `graph_file`. `step` is the size of a coarse attack's finest steps, and 0 for
-    any other. `lock` is held for each pass, as attacks may use threads.
+    any other. `lock` is held for each pass, as attacks may use threads. `replay` keeps a service's
+    answers.
     """
 
     device: torch.device
@@ -34,6 +36,7 @@ class Workload:
     budget: int = 0
     graph_file: Path | None = None
     step: float = 0.0
+    replay: Replay | None = None
     lock: threading.RLock = field(default_factory=threading.RLock)
 
     def batch_for(self, work: int, values: int) -> int:

@@ -86,6 +86,10 @@ def _check_target(step: Step[SampleSpec], guides: Iterable[CheckSpec], count: in
             correct = len(predictor.correct(indices))
             check_accuracy(model.spec.name, model.spec.accuracy, correct, len(indices))
         target, shape = predictor.target, split.images(indices[:1], model.geometry).shape[1:]
+    if model.endpoint:
+        _line(
+            "Sent", f"{model.endpoint.transport.sent:,} images, which count towards `max_queries`"
+        )
     classes = max(2, split.class_count) if target.label_only else target.classes
     for each in guides:
         guide = load_model(each.model).align(model.classes or names)
@@ -137,6 +141,8 @@ def _value(value: Any) -> str:
 def _answers(predictor: Predictor) -> str:
     target, reader = predictor.target, predictor.target.network
     words = [target.answers.kind + f" for {target.classes:,} classes" * (not target.label_only)]
+    words += ["for the classes that it lists"] * target.answers.listed
+    words += [f"rounded to {target.answers.step:g}"] * (target.answers.step > 1e-6)
     words += ["from one number, for the second class"] * bool(reader.single)
     words += [f"from the output {reader.part!r}"] * (reader.part is not None)
     words += ["after a background class"] * reader.background

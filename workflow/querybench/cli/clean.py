@@ -9,15 +9,16 @@ from typing import Any
 
 from querybench.planning.plan import Plan
 from querybench.store import layout
-from querybench.store.shards import READY
+from querybench.store.shards import BEGUN, READY
 from querybench.support.errors import QuerybenchError
 from querybench.support.locations import RESULTS
+from querybench.support.replay import FILES
 
 STEP = re.compile(r"[\w.-]*\b[0-9a-f]{12}\b")
 OUR_FILES = {
     ".lock", "result.json", "rows.jsonl", "examples.npy", "progress.json", "sample.json",
     "images.npy", "check.json", "starts.json", "weights.safetensors", "epoch.pt", "best.pt",
-    "fingerprint.npz", READY,
+    "fingerprint.npz", READY, BEGUN,
 }  # fmt: skip
 
 
@@ -62,7 +63,11 @@ def _our_files(folder: Path) -> list[Path]:
     """A download is a link into the shared cache, which stays."""
     links = folder.parent.name == layout.FOLDERS["download"]
     inside = [*folder.glob("*"), *folder.glob("part-*-of-*/*")]
-    return [path for path in inside if path.name in OUR_FILES or (links and path.is_symlink())]
+    return [
+        path
+        for path in inside
+        if path.name in OUR_FILES or path.match(FILES) or (links and path.is_symlink())
+    ]
 
 
 def _asked(what: str) -> bool:

@@ -3,7 +3,9 @@
 import math
 import subprocess
 import sys
+import textwrap
 import time
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +14,15 @@ from tqdm import tqdm
 
 from querybench.attacks.registry import find_attack
 from querybench.backends.devices import default_device, device_name, is_gpu
+from querybench.config.schema import Model
 from querybench.planning.plan import Plan
 from querybench.planning.specs import TrainSpec
-from querybench.steps.forecasting import forecast
+from querybench.steps.forecasting import forecast, most_sent
 from querybench.store.layout import latest_fingerprints
 from querybench.store.records import AttackSpec, Sample
 from querybench.support.errors import QuerybenchError
+from querybench.support.ledger import ledger_path, read_counts
+from querybench.support.locations import RESULTS
 
 QUICK_EPOCHS = 40
 ROW_BYTES, CURVE_BYTES = 450, 8000
@@ -37,12 +42,19 @@ def estimate(
     plan = Plan(config, latest_fingerprints(), plan)
     waiting = {Path(path).parts[2] for path in plan.results if not Path(path).exists()}
     lines, launch = [], _launch_seconds()
+    to_services: dict[str, int] = Counter()
     print(f"{'expected':>9} {'at most':>9} {'disk':>10}  job")
     for step in plan.steps.of(AttackSpec):
         if (name := step.folder.name) not in waiting:
             continue
         times = 0.0, 0.0
-        if not any(folder.name in waiting for folder in plan.sweeps.earlier(name)):
+        searches = not any(folder.name in waiting for folder in plan.sweeps.earlier(name))
+        if (model := step.spec.target.model).url:
+            shards = plan.steps.shards[step.folder]
+            to_services[model.name] += most_sent(step.spec, shards, searches)
+            print(f"{'-':>9} {'-':>9} {tqdm.format_sizeof(_disk(step.spec), 'B'):>10} ", name)
+            continue
+        if searches:
             found = forecast(step.spec, max(1, images), seconds)
             starts = launch * plan.steps.shards[step.folder]
             times = starts + found.seconds, starts + found.worst
@@ -54,6 +66,21 @@ def estimate(
     _show(expected, worst, disk, f"{where}, and the report")
     shared = " Divide by the number of GPUs." * is_gpu(default_device())
     print(f"The most is if every image took the whole budget.{shared}")
+    for name, images in to_services.items():
+        print(_requests(name, plan.config.models[name], images))
+
+
+def _requests(name: str, model: Model, most: int) -> str:
+    """Each request holds at least one image."""
+    sent = read_counts(ledger_path(RESULTS, model.url or "")).sent
+    text = f"{name} is a service, so its jobs were not tried and are not in that total. "
+    text += f"{sent:,} images have been sent to it. The rest of the run sends at most {most:,} "
+    text += "more, in at most as many requests, besides any that fail and go again."
+    if model.max_queries and most > (left := max(0, model.max_queries - sent)):
+        text += f" `max_queries` stops it after {(most := left):,}, failed ones included."
+    if model.rate:
+        text += f" At its `rate`, so many requests take {tqdm.format_interval(most / model.rate)}."
+    return textwrap.fill(text, 100)
 
 
 def _launch_seconds() -> float:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from querybench.engine.confirming import ROUNDING, majority
 from querybench.engine.models import open_models
 from querybench.engine.target import Known, Target
 from querybench.models.loading import load_model
+from querybench.steps.fingerprints import load_planned
 from querybench.store.images import ImageFile
 from querybench.store.results import Cell, Results, grouped
 from querybench.support.digests import path_digest
@@ -54,7 +56,9 @@ def _target(results: Results, cell: Cell, images: ImageFile) -> Iterator[Target]
 
     spec = cell.shards[0].record.spec.target
     weights = spec.model.weights and moved(spec.model.weights)
-    model = load_model(spec.model.model_copy(update={"weights": weights}))
+    changes = {"weights": weights, "max_queries": results.plan.models[cell.info.model].max_queries}
+    load = load_planned if spec.model.url else load_model
+    model = load(spec.model.model_copy(update=changes), results.folder)
     if model.weights != cell.sample.weights_sha256:
         raise QuerybenchError(f"the weights of {cell.target!r} are not those that were attacked")
     if filtering := spec.defence:
@@ -67,11 +71,11 @@ def _target(results: Results, cell: Cell, images: ImageFile) -> Iterator[Target]
 
 
 def _verify_cell(cell: Cell, images: ImageFile, target: Target) -> int:
-    examples = [ImageFile(shard.folder / "examples.npy") for shard in cell.shards]
+    examples = cache(lambda part: ImageFile(cell.shards[part].folder / "examples.npy"))
     faults, wavering = [], 0
     for row, won in zip(cell.rows.to_dict("records"), cell.won, strict=True):
         ball = Ball(images.read(row["position"]), cell.goal.norm, cell.goal.epsilon)
-        example = examples[row["part"]].read(row["place"])
+        example = examples(row["part"]).read(row["place"])
         fault = _geometry_fault(row, ball, example, cell.budget)
         claimed = won if target.random else not np.isnan(row["distance"])
         if not fault and claimed and not _is_adversarial(row, example, target):

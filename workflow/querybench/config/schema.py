@@ -69,6 +69,9 @@ class Model(ModelKeys):
         given = [source for source in SOURCES if getattr(self, source)]
         if len(given) > 1 or not (given or self.train):
             raise ValueError(f"give one of {', '.join(SOURCES)}")
+        self.check_service()
+        if self.url and (self.checkpoint or self.train or self.args):
+            raise ValueError("a service takes no `checkpoint`, `train` or `args`")
         if self.checkpoint and self.train:
             raise ValueError("give `checkpoint` or `train`, not both")
         if (self.onnx or self.exported) and (self.checkpoint or self.train):
@@ -90,7 +93,7 @@ class Model(ModelKeys):
         """Whether it comes from code or files that we cannot see all of."""
         own_code = self.module and not self.module.startswith("querybench.")
         files = self.onnx or self.exported or self.robustbench or self.local_folder
-        return bool(own_code or files)
+        return bool(own_code or files or self.url)
 
     @property
     def local_folder(self) -> Path | None:
@@ -102,6 +105,8 @@ class Model(ModelKeys):
     @property
     def weights_source(self) -> str:
         """For people."""
+        if self.url:
+            return f"served at {plain_address(self.url)}"
         if self.train:
             return f"trained here on {self.train.dataset} for {self.train.epochs} epochs"
         if isinstance(given := self.checkpoint, Download):

@@ -18,10 +18,15 @@ REPEATED, RECOMPUTED = 2e-5, 1e-4
 
 @dataclass
 class Answers:
-    """How to read a model's output. `classes` may grow if the output does not show it."""
+    """How to read a model's output. `classes` may grow if the output does not show it.
+
+    `listed` scores came with their classes' names. `step` is the unit to which they are rounded.
+    """
 
     kind: Kind
     classes: int
+    listed: bool = False
+    step: float = 0.0
 
     @property
     def label_only(self) -> bool:
@@ -29,8 +34,8 @@ class Answers:
 
     @property
     def width(self) -> int:
-        """Scores in a row. Labels beyond those of the data, a refusal for one, share one more."""
-        return self.classes + self.label_only
+        """Scores in a row. Classes beyond those of the data, a refusal for one, share one more."""
+        return self.classes + (self.label_only or self.listed)
 
     def scores(self, output: Array) -> Array:
         """A label becomes a row with a 1 for its class."""
@@ -54,6 +59,10 @@ class Answers:
 
     def alike(self, scores: Array, reference: Array, share: float = RECOMPUTED) -> bool:
         """Whether two sets of scores differ by no more than rounding."""
+        if self.step and scores.shape == reference.shape:
+            given = np.exp if self.kind == "probabilities" else np.asarray
+            near = np.abs(given(scores) - given(reference)) <= 1.01 * self.step
+            scores = np.where(near, reference, scores)
         if self.kind == "probabilities":
             scores, reference = np.maximum(scores, FAINTEST), np.maximum(reference, FAINTEST)
         return agree(scores, reference, share)

@@ -15,10 +15,14 @@ type Defence = Callable[[Tensor, Callable[[Tensor], Tensor], Sequence[Client]], 
 
 
 class Client(Noise):
-    """The sender of one image's queries: a defence's random stream and `memory` for it."""
+    """The sender of one image's queries: a defence's random stream and `memory` for it.
 
-    def __init__(self, *key: int) -> None:
+    `image` is its index if it is under attack. `attacking` says that the queries are the attack's.
+    """
+
+    def __init__(self, *key: int, image: int | None = None) -> None:
         super().__init__(*key)
+        self.image, self.attacking = image, False
         self.memory: dict[str, Any] = {}
 
 

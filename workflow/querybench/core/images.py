@@ -52,6 +52,10 @@ def as_pixels(images: Array) -> Array:
     return images.astype(np.float32, order="C").clip(0.0, 1.0)
 
 
+def as_8bit(images: Array) -> Array:
+    return np.rint(images * 255) / 255
+
+
 def as_classes(values: Any, count: int, name: str) -> Array:
     """One class number for each of `count` images, from a vector, a column or one-hot rows."""
     classes = np.asarray(values)

@@ -38,8 +38,8 @@ class Region(Protocol):
     def allows(self, distance: Any) -> Any:
         """Whether a distance counts as inside."""
 
-    def round_inward(self, images: Array) -> Array:
-        """Round to 8 bits, and never away from the clean image."""
+    def on_grid(self, images: Array) -> Array:
+        """The nearest 8-bit images that are no further from the clean one."""
 
     def to_8bit(self, image: Array) -> Array:
         """The nearest 8-bit image, as a PNG holds it, but kept inside if `image` is inside."""
@@ -88,10 +88,30 @@ class Ball(Region):
         return clip(image)
 
     def round_inward(self, images: Array) -> Array:
+        """Round to 8 bits, and never away from the clean image."""
         levels = images * 255
         # A pixel that is on the grid but for float32's rounding must keep its level.
         down, up = np.floor(levels + 1e-3), np.ceil(levels - 1e-3)
         return np.where(images > self.centre, down, up).astype(np.float32) / 255
+
+    def on_grid(self, images: Array) -> Array:
+        """Rounding every pixel inward would give away much of a small radius. So those that are
+        nearest to the next level go out to it, as far as the image's distance allows."""
+        images = clip(images)
+        levels, centre = np.rint(self.round_inward(images) * 255), self._exact_centre * 255
+        wanted, inward = ((x - centre).reshape(-1, centre.size) for x in (images * 255.0, levels))
+        outward, short = inward + np.sign(wanted), np.abs(wanted) - np.abs(inward)
+        if self.norm == "linf":
+            reach = np.abs(wanted).max(axis=1, keepdims=True)
+            moved = (short > 0.5) & (np.abs(outward) <= reach + 1e-4)
+        else:
+            moved = short > 1e-3
+            for row in np.flatnonzero(moved.any(axis=1)):
+                order = np.argsort(-short[row].astype(np.float32))
+                costs = np.cumsum((outward[row] ** 2 - inward[row] ** 2)[order])
+                slack = wanted[row] @ wanted[row] - inward[row] @ inward[row]
+                moved[row, order[costs > slack]] = False
+        return (levels + (np.sign(wanted) * moved).reshape(levels.shape)).astype(np.float32) / 255
 
     def to_8bit(self, image: Array) -> Array:
         inside = self.allows(self.distance(image))

@@ -11,7 +11,7 @@ from querybench.core.images import Array
 from querybench.core.regions import clip
 from querybench.core.task import Task
 from querybench.engine.scheduler import Call, Calls
-from querybench.engine.target import Target
+from querybench.engine.target import VOTES, Target
 
 OUTWARD = (0.0, 1e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 1e-2, 1e-1)
 OUTWARD_IF_RANDOM = (0.02, 0.05, 0.1, 0.2, 0.5)
@@ -30,6 +30,14 @@ def majority(votes: Array) -> Any:
     """What more than half of each row of votes say, or else -1."""
     middle = np.sort(votes)[..., votes.shape[-1] // 2, None]
     return np.where((votes == middle).mean(axis=-1) > 0.5, middle[..., 0].astype(int), -1)
+
+
+def most_looks(budget: int, random: bool, label_only: bool) -> int:
+    """The most that is asked about one image under one radius, beside its attack's queries."""
+    if not random:
+        return 2 + label_only * (2 + 2 * len(OUTWARD))
+    tests = 4 + len(OUTWARD_IF_RANDOM)
+    return VOTES + 2 * (FREE_VOTES + VOTES_A_QUERY * budget) + tests * VOTES_A_ROUND * MOST_ROUNDS
 
 
 class Confirmer:

@@ -20,7 +20,7 @@ from querybench.core.task import Case, Setup, Task
 from querybench.engine.confirming import Confirmer
 from querybench.engine.models import Models
 from querybench.engine.observers import Observer
-from querybench.engine.probes import ask_probes, check_probes
+from querybench.engine.probes import ask_probes, check_probes, on_grid
 from querybench.engine.scheduler import Call, Calls
 from querybench.engine.scoring import Outcome, Scorer, as_sent
 from querybench.support.errors import QuerybenchError, at
@@ -44,7 +44,7 @@ class Episode:
 
     def __post_init__(self) -> None:
         self.target = self.models.target
-        self.client = Client(self.setup.seed, self.case.index, 1)
+        self.client = Client(self.setup.seed, self.case.index, 1, image=self.case.index)
         self.uses_device = self.target.takes_resident and not self.setup.quantize
         self.queries = self.skipped = self.surrogate_passes = 0
         self.paper_offset = self.attack.paper_extra
@@ -54,6 +54,7 @@ class Episode:
         """Attack the image, and check what was found."""
         case, attack = self._placed(self.case), self.attack
         (scores,) = yield Call(self.target, case.image[None], self.client)
+        self.client.attacking = True
         self.task = self._task(case, attack.shown(self.setup), scores)
         scorers = [self._scorer(case, radius, scores) for radius in self.radii]
         self.scorers = []
@@ -86,7 +87,9 @@ class Episode:
     def _scorer(self, case: Case, radius: float, scores: Array) -> Scorer:
         setup = replace(self.setup, epsilon=radius)
         task = self._task(case, setup, scores) if self.attack.any_radius else self.task
-        confirmer = Confirmer(self.target, task, Client(setup.seed, case.index, 4))
+        confirmer = Confirmer(
+            self.target, task, Client(setup.seed, case.index, 4, image=case.index)
+        )
         outcome = Outcome(case.index, case.label, case.target_class, case.image)
         return Scorer(outcome, confirmer, self.attack.label_only, setup.quantize)
 
@@ -131,7 +134,7 @@ class Episode:
         if len(stack) > left:
             stack = stack[:left]
         if self.setup.quantize:
-            stack = self.task.region.round_inward(stack)
+            stack = self.task.region.on_grid(stack)
         scores = yield Call(self.target, stack, self.client)
         self.queries += len(scores)
         if len(scores) > 1 or self.task.is_adversarial(int(scores.argmax())):
@@ -174,6 +177,8 @@ class Episode:
     def _probe(self, probes: Probes) -> Calls[tuple[Array, Array] | None]:
         with at(f"attack {self.attack.name!r}, in Probes"):
             check_probes(probes, self.setup.shape)
+            if self.setup.quantize:
+                probes = on_grid(probes, self.task.region)
             return (yield from ask_probes(probes, self._probe_noise, self._ask))
 
     def _stack(self, images: Array) -> Array:

@@ -14,6 +14,7 @@ from querybench.core.defence import Defence
 from querybench.core.images import Array
 from querybench.engine.surrogate import Surrogate, output_width
 from querybench.engine.target import Known, Target
+from querybench.models.classifier import Classifier
 
 
 @dataclass
@@ -81,10 +82,17 @@ def open_models(
     workload = workload or Workload(default_device(), 16, plain=True)
     with ExitStack() as stack:
         stack.enter_context(engine_settings(workload.device))
-        networks = (target, *surrogates, getattr(defence, "change", defence))
+        kind, local = Target, [target]
+        if endpoint := isinstance(target, Classifier) and target.endpoint:
+            # Only a job on a service waits for the libraries that this imports.
+            from querybench.engine.remote import RemoteTarget
+
+            kind, local = RemoteTarget, []
+            stack.callback(endpoint.rest)
+        networks = (*local, *surrogates, getattr(defence, "change", defence))
         for network in {id(each): each for each in networks}.values():
             if isinstance(network, torch.nn.Module):
                 stack.enter_context(evaluating(network, workload.device))
         readers = {id(each): Reader(each) for each in (target, *surrogates)}
         first, *others = (readers[id(each)] for each in (target, *surrogates))
-        yield Models(Target(first, known, workload, defence), others, known.probe)
+        yield Models(kind(first, known, workload, defence), others, known.probe)

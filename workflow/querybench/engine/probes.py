@@ -1,6 +1,7 @@
 """Makes the points of a `Probes` request, and sums their offsets."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,13 @@ import numpy as np
 from querybench.backends.resident import Resident, resident
 from querybench.core.images import Array, described
 from querybench.core.noise import Noise
+from querybench.core.regions import Region
 from querybench.core.requests import Probes
 from querybench.engine.scheduler import Calls
 from querybench.support.errors import QuerybenchError
+
+# The least root mean square of a probe's offset on the 8-bit grid.
+LEAST_LEVELS = 1.0
 
 
 def check_probes(probes: Probes, image: tuple[int, ...]) -> None:
@@ -34,6 +39,18 @@ def _weights(probes: Probes, answer: Array) -> Array:
             f"shape {weights.shape}"
         )
     return weights
+
+
+def on_grid(probes: Probes, region: Region) -> Probes:
+    """For 8-bit queries. Offsets grow until they survive rounding, and count as they are sent."""
+
+    def offsets(noise: Array) -> Array:
+        levels = 255 * np.asarray(probes.offsets(noise))
+        _expect("`offsets` must return", levels, (len(noise), *probes.centre.shape))
+        spread = np.sqrt(np.square(levels).mean(axis=(1, 2, 3), keepdims=True))
+        return np.rint(levels * np.maximum(1, LEAST_LEVELS / spread.clip(1e-30))) / 255
+
+    return replace(probes, centre=region.on_grid(probes.centre), offsets=offsets)
 
 
 def ask_probes(

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from querybench.authoring import Attack
+from querybench.authoring import OFF_GRID, Attack
 from querybench.core.answers import as_kind
 from querybench.core.noise import Noise
 from querybench.core.task import Case, Setup
@@ -44,6 +44,8 @@ def attack_images(
             f"the target gives only labels{as_kind(models.target.answers.kind)}, but "
             f"{attack.name!r} needs scores; use a label-only attack such as 'lhs_ba'"
         )
+    if models.target.eight_bit and not attack.on_grid:
+        raise QuerybenchError(f"{attack.name!r} {OFF_GRID}")
     resolved = attack.resolve(settings, setup)
     # A CPU's threads are the model's. Beside a GPU they are free for the attacks.
     workers = torch.get_num_threads() if models.target.on_gpu else 1
@@ -52,11 +54,12 @@ def attack_images(
     worst_case = setup.budget * models.query_seconds(bool(attack.gradients))
     # A batch size that the user fixed is kept, unless kills leave no time for a whole batch.
     fewest = (models.target.workload.batch_size or 1) if at_risk >= LONGEST_AT_RISK else 1
-    limits = Limits(memory, stack + len(more_radii), at_risk, worst_case, fewest)
+    affordable = partial(models.target.affordable, setup.budget)
+    limits = Limits(memory, stack + len(more_radii), at_risk, worst_case, fewest, affordable)
     episode = partial(Episode, attack, resolved, setup, [setup.epsilon, *more_radii], models)
     episodes = (episode(case, [OBSERVERS[name]() for name in observe]).run() for case in cases)
-    yield from Scheduler[list[Outcome]](limits, attack.name, workers).run(episodes)
-    models.target.finish_checks()
+    scheduler = Scheduler[list[Outcome]](limits, attack.name, workers)
+    yield from models.target.vouched(scheduler.run(episodes))
 
 
 def until_trusted[T](attempt: Callable[[], T], forget: Callable[[Redo], object] = str) -> T:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -42,7 +42,8 @@ class Limits:
     `memory` is in image-sized arrays, and `stack` the largest stack expected. Once `at_risk`
     seconds of model time are held by unfinished images, only as many go on as could spend
     `worst_case` seconds each in that time, so a kill loses at most twice `at_risk`. The allowance
-    grows with finished work, up to LONGEST_AT_RISK. `fewest` images go on in any case.
+    grows with finished work, up to LONGEST_AT_RISK. `fewest` images go on in any case. No more are
+    opened than a cap makes `affordable`, so that it does not leave them all half done.
     """
 
     memory: int
@@ -50,6 +51,7 @@ class Limits:
     at_risk: float = math.inf
     worst_case: float = 1.0
     fewest: int = 1
+    affordable: Callable[[], float] = lambda: math.inf
 
     @property
     def open_images(self) -> int:
@@ -159,6 +161,8 @@ class Scheduler[T]:
     def _has_room(self) -> bool:
         limits = self.limits
         room = limits.open_images if self.held < limits.at_risk else limits.safe_images
+        if self.open and len(self.open) + 1 > limits.affordable():
+            return False
         return len(self.open) < room and len(self.stepping) < self.workers
 
     def _accept(self, run: _Open, call: Call | StopIteration) -> None:

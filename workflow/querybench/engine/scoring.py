@@ -134,7 +134,7 @@ class Scorer:
         """The attack ended where the target wavers, so look just beyond that."""
         region, best = self.task.region, self.outcome.distance
         for image in self.confirmer.further_out(last.image):
-            image = region.round_inward(image) if self.quantize else image.copy()
+            image = region.on_grid(image) if self.quantize else image.copy()
             find = last._replace(image=image, distance=float(region.distance(image)))
             if (best is not None and find.distance >= best) or (yield from self._test(find)):
                 return

@@ -1,6 +1,7 @@
 """The model under attack, as float64 logits whatever it returns."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -41,7 +42,10 @@ class Redo(Exception):  # noqa: N818  It is no fault of the caller's.
 
 @dataclass(frozen=True)
 class Known:
-    """What the data and earlier looks tell about a target. `probe` is a few clean images."""
+    """What the data and earlier looks tell about a target. `probe` is a few clean images.
+
+    `names` are the data's for its classes.
+    """
 
     probe: Array
     classes: int
@@ -49,6 +53,7 @@ class Known:
     kind: Kind | None = None
     random: bool = False
     one_at_a_time: bool = False
+    names: Sequence[str] = ()
 
 
 def _in_tf32(network: Network, images: torch.Tensor) -> Any:
@@ -63,22 +68,29 @@ class Target(Batched):
     A faster copy may answer queries. `plain` is always the model as it was given.
     """
 
+    # By how much another way of computing its scores may differ, and a second pass.
+    _tolerance, _repeats = RECOMPUTED, REPEATED
+
     def __init__(
         self, network: Reader, known: Known, workload: Workload, defence: Defence | None
     ) -> None:
         super().__init__(workload)
         self.network, self.defence = network, defence
         self.random, self.one_at_a_time = known.random, known.one_at_a_time
-        self._checks, self._run = probing.SpotChecks(self._compare), network
+        self.eight_bit = bool(getattr(network.network, "eight_bit", False))
         self.plain: Batched = self
-        self._tolerance = RECOMPUTED
+        self._prepare(known)
+
+    def _prepare(self, known: Known) -> None:
+        self._checks, network = probing.SpotChecks(self._compare), self.network
+        self._run = network
         with blamed(f"the target failed on images of shape {known.probe.shape[1:]}"):
             images, output, steady = self._examine(known)
             self._inspect([network], images)
         self.batch_size = 1 if self.one_at_a_time else self.batch_size
         self.pure &= steady
         self._run = plain = self._exact(network, images)
-        if steady and not (self.label_only or self.one_at_a_time or workload.plain):
+        if steady and not (self.label_only or self.one_at_a_time or self.workload.plain):
             self._speed_up(images, output, self._suits_tf32(known.probe))
         self._measure(images, Client(0))
         if self._run is not plain:
@@ -142,7 +154,7 @@ class Target(Batched):
 
     def _wavers(self, images: Array) -> bool:
         first, second = (self.unpadded(images, Client(number)) for number in range(2))
-        return not self.answers.alike(first, second, REPEATED)
+        return not self.answers.alike(first, second, self._repeats)
 
     def _suits_tf32(self, clean: Array) -> bool:
         """Whether the attack's finest steps move this model's scores far more than TF32 does."""
@@ -206,6 +218,15 @@ class Target(Batched):
         """No outcome is final before this."""
         self._checks.flush()
 
+    def vouched[T](self, ended: Iterable[T]) -> Iterator[T]:
+        """The outcomes, and then the last checks."""
+        yield from ended
+        self.finish_checks()
+
+    def affordable(self, budget: int) -> float:
+        """How many more images could spend a whole budget."""
+        return math.inf
+
     def account_for(self, image: Array, first: Array, second: Array, holds: bool) -> None:
         """An image's second look, by the plain model, should repeat the first but for rounding."""
         if self.answers.alike(first, second, self._tolerance):
@@ -218,8 +239,11 @@ class Target(Batched):
                 raise Redo("the target answers at random")
             # Rounding may turn a label, but it moves no score this far.
             if not (holds or self.label_only or self.one_at_a_time):
-                self.one_at_a_time, self.batch_size = True, 1
+                self._one_at_a_time()
                 raise Redo("the target's answer depends on the rest of the batch")
+
+    def _one_at_a_time(self) -> None:
+        self.one_at_a_time, self.batch_size = True, 1
 
     def _drop_copy(self) -> None:
         dropped, self._run, self.backend, self.plain = self.backend, self.plain._run, "plain", self

@@ -1,7 +1,7 @@
 """A network behind its preprocessing, so that it takes pixels in [0, 1]."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
 from torch import nn
@@ -15,6 +15,9 @@ from querybench.models.graphs import Graph
 from querybench.models.spec import ModelSpec
 from querybench.support import usercode
 from querybench.support.errors import QuerybenchError, at
+
+if TYPE_CHECKING:
+    from querybench.models.services.endpoint import Endpoint
 
 
 class Classifier(nn.Module):
@@ -32,9 +35,9 @@ class Classifier(nn.Module):
         self.network, self.geometry, self.key = network, geometry, spec.key
         self.weights, self.spec = "", spec
         self.answer_kind, self.answer_part = spec.answer_kind or declared_kind(network), spec.output
-        self.answer_background = bool(spec.background)
+        self.answer_background = bool(spec.background and not spec.url)
         self.answer_columns: list[int] | None = None
-        self.classes = spec.classes and spec.classes[self.answer_background :]
+        self.classes = spec.classes and spec.classes[bool(spec.background) :]
         self.eight_bit = isinstance(network, Graph) and network.dtype.itemsize == 1
         self.scope = usercode.scope(usercode.split(spec.module)[0]) if spec.module else None
         self.reverse, self.channels_last = spec.channels == "bgr", spec.layout == "nhwc"
@@ -64,15 +67,24 @@ class Classifier(nn.Module):
     @property
     def on_host(self) -> bool:
         """Whether the network is given its images on the CPU, whatever the job's device."""
-        return not self.runner.on_gpu if self.runner else not isinstance(self.network, nn.Module)
+        if self.runner:
+            return not self.runner.on_gpu
+        return bool(self.endpoint) or not isinstance(self.network, nn.Module)
 
-    def forward(self, images: torch.Tensor) -> Any:
+    @property
+    def endpoint(self) -> "Endpoint | None":
+        """That of a service."""
+        return cast("Endpoint", self.network) if self.spec.url else None
+
+    def prepared(self, images: torch.Tensor) -> torch.Tensor:
         if self.reverse:
             images = images.flip(-3)
         if self.rescales:
             images = torch.addcmul(self.shift, images, self.scale)
-        if self.channels_last:
-            images = images.movedim(-3, -1).contiguous()
+        return images.movedim(-3, -1).contiguous() if self.channels_last else images
+
+    def forward(self, images: torch.Tensor) -> Any:
+        images = self.prepared(images)
         if not isinstance(self.network, nn.Module):
             # Nothing can move a function's model, so it gets images where a caller would keep them.
             images = images.cpu()

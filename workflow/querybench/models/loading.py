@@ -3,7 +3,7 @@
 import copy
 import random
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -19,13 +19,24 @@ from querybench.models.zoos import from_zoo
 from querybench.support import usercode
 from querybench.support.checkpoints import class_names, read_checkpoint
 from querybench.support.errors import QuerybenchError, at
+from querybench.support.ledger import Ledger, ledger_path
+from querybench.support.locations import RESULTS
 from querybench.support.secrets import revealed
 from querybench.support.weights import load_weights, stored_with, weights_digest
 
+if TYPE_CHECKING:
+    from querybench.models.services.endpoint import Endpoint
 
-def load_model(spec: ModelSpec) -> Classifier:
-    """Build the model, load its weights, and put it in eval mode."""
+
+def load_model(spec: ModelSpec, results: Path = RESULTS) -> Classifier:
+    """Build the model, load its weights, and put it in eval mode.
+
+    What is sent to a service is counted in `results`.
+    """
     with at(f"model {spec.name!r}"):
+        if spec.url:
+            endpoint = open_endpoint(spec, ledger_path(results, spec.url))
+            return Classifier(endpoint, *described(endpoint, spec, endpoint.own_keys(spec)))
         if spec.weights:
             content = read_checkpoint(path := Path(spec.weights))
             args, classes = stored_with(path)
@@ -60,8 +71,19 @@ def build_model(
         refuse_bare(network, "Give it as `transformers: FOLDER`, or give its `mean` and `std`")
     own = {} if spec.trained else own
     own["classes"] = classes or class_names(own) or class_names(network)
+    return Classifier(network, *described(network, spec, own))
+
+
+def open_endpoint(spec: ModelSpec, ledger: Path | None) -> "Endpoint":
+    from querybench.models.services.endpoint import Endpoint
+
+    return Endpoint(spec, Ledger(ledger, spec.max_queries, spec.rate))
+
+
+def described(network: Network, spec: ModelSpec, own: dict[str, Any]) -> tuple[ModelSpec, Geometry]:
+    """The spec with the network's `own` keys where it leaves them open, and its images."""
     spec = spec.model_copy(update={k: v for k, v in own.items() if _is_open(spec, k)})
-    return Classifier(network, spec, _geometry(spec, network))
+    return spec, _geometry(spec, network)
 
 
 def _is_open(spec: ModelSpec, key: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, JsonValue
 
 from querybench.core.answers import Kind
+from querybench.models.services.keys import ServiceKeys
 from querybench.support.values import (
     Layout,
     Many,
@@ -19,6 +20,7 @@ from querybench.support.values import (
 
 SOURCES = (
     "module", "timm", "torchvision", "transformers", "robustbench", "pytorchcv", "onnx", "exported",
+    "url",
 )  # fmt: skip
 # The network of a model that names none. It takes its shape from the data.
 GENERIC = "querybench.models.architectures.small:generic"
@@ -30,7 +32,7 @@ def _percent(value: Any) -> Any:
     return number / 100 if number > 1 or str(value).endswith("%") else number
 
 
-class ModelKeys(Strict):
+class ModelKeys(ServiceKeys):
     """Those that a job gets as the config has them."""
 
     module: str | None = None
@@ -66,6 +68,7 @@ class Fingerprint(Strict):
     folder: str
     weights: str
     gradients: bool
+    eight_bit: bool = False
 
 
 class ModelSpec(ModelKeys):

@@ -11,6 +11,7 @@ from querybench.config.schema import Config, Recipe
 from querybench.datasets.classes import ORDERS
 from querybench.datasets.spec import DataSpec, FileKeys
 from querybench.defences.spec import DefenceKeys, DefenceSpec
+from querybench.models.services.keys import MANNERS, ServiceKeys
 from querybench.models.spec import GENERIC, SOURCES, Fingerprint, ModelKeys, ModelSpec
 from querybench.planning.specs import DownloadSpec, ModelUse, Snapshot, TrainSpec
 from querybench.planning.steps import Dependency, StepIndex, combine
@@ -88,6 +89,12 @@ class Catalogue:
             parts, code = [self.steps.file(path) for path in model.files], None
             # Where a file lies, and what it is checked against, are no part of a model's identity.
             content = keys | dict.fromkeys(("onnx", "exported", "accuracy", "labels_only"))
+            unsaid = MANNERS if model.url else ServiceKeys.model_fields
+            content = {key: value for key, value in content.items() if key not in unsaid}
+            with at("headers"):
+                revealed(model.headers)
+            with at("url"):
+                revealed(model.url)
             with at("args"):
                 args = revealed(model.args)
             # A user's model shows in its fingerprint what the environment has made of it.

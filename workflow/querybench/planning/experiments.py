@@ -8,7 +8,7 @@ from typing import Any
 
 from querybench import versions
 from querybench.attacks.registry import find_attack
-from querybench.authoring import Attack
+from querybench.authoring import OFF_GRID, Attack
 from querybench.config.schema import AttackEntry, Experiment, TargetEntry
 from querybench.core.threat import Threat
 from querybench.models.spec import ModelSpec
@@ -122,7 +122,7 @@ class ExperimentJobs:
     def _has_gradients(self, target: TargetEntry) -> bool:
         model = self._model(target.model).spec
         gradients = not model.fingerprint or model.fingerprint.gradients
-        return gradients and not (model.onnx or model.labels_only or target.defence)
+        return gradients and not (model.onnx or model.url or model.labels_only or target.defence)
 
     def _check_names(self) -> None:
         experiment, catalogue = self.experiment, self.catalogue
@@ -137,8 +137,9 @@ class ExperimentJobs:
 
     def _check_surrogates(self, names: list[str] | None) -> None:
         for name in names or ():
-            if self.catalogue.model(name).spec.onnx:
-                raise QuerybenchError(f"{name!r} is an ONNX model, which gives no gradients")
+            if (model := self.catalogue.model(name).spec).onnx or model.url:
+                kind = "a service" if model.url else "an ONNX model"
+                raise QuerybenchError(f"{name!r} is {kind}, which gives no gradients")
 
     def _add_variants(self, entry: AttackEntry) -> None:
         self._check_surrogates(entry.surrogate)
@@ -148,7 +149,7 @@ class ExperimentJobs:
             self.variants[variant.label] = variant
 
     def _obstacle(self, target: TargetEntry, threat: Threat, variant: Variant) -> str | None:
-        attack, model = variant.attack, self.catalogue.model(target.model).spec
+        attack, model = variant.attack, self._model(target.model).spec
         if threat.norm not in attack.norms:
             return f"has no {threat.norm} form"
         if model.labels_only and not attack.label_only:
@@ -157,6 +158,8 @@ class ExperimentJobs:
             return "needs a surrogate"
         if attack.gradients == "target" and not self._has_gradients(target):
             return "needs gradients, which this target does not give"
+        if model.sends_files or (model.fingerprint and model.fingerprint.eight_bit):
+            return None if attack.on_grid else OFF_GRID
         return None
 
     def _target(self, target: TargetEntry) -> Dependency[TargetSpec]:

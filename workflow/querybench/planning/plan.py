@@ -17,6 +17,7 @@ from querybench.store.plan import AboutExperiment, AboutModel, StoredPlan
 from querybench.store.shards import shard_names
 from querybench.support.errors import QuerybenchError
 from querybench.support.locations import RESULTS
+from querybench.support.secrets import plain_address
 
 
 class Plan:
@@ -89,6 +90,7 @@ class Plan:
 
 
 def _described(model: Model) -> AboutModel:
-    about = model.model_dump(include={"paper_name", "note", "accuracy"})
-    about["network"] = next(filter(None, (getattr(model, key) for key in SOURCES[:-2])), "")
+    about = model.model_dump(include={"paper_name", "note", "accuracy", "max_queries"})
+    about["network"] = next(filter(None, (getattr(model, key) for key in SOURCES[:-3])), "")
+    about["url"] = model.url and plain_address(model.url)
     return AboutModel(weights=model.weights_source, **about)

@@ -10,6 +10,7 @@ import yaml
 from querybench.reporting.numbers import number, percent
 from querybench.reporting.statistics.measures import measures
 from querybench.reporting.statistics.verdicts import Verdict, verdicts
+from querybench.reporting.tables.about import services
 from querybench.reporting.tables.table import shown, write_csv
 from querybench.store.manifest import publishing
 from querybench.store.results import Cell, Results
@@ -62,14 +63,21 @@ def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=JOB)
 
 
+def _status(cell: Cell) -> str:
+    if cell.cut_short:
+        return "unfinished"
+    return "done" if cell.whole else "seeds missing" if cell.seeds else "missing"
+
+
 def _summary(cell: Cell) -> dict[str, Any]:
     row = _job(cell) | {
         "dataset": cell.dataset,
         "sees": cell.sees,
         "surrogate": " ".join(cell.info.surrogates),
-        "status": "done" if cell.whole else "seeds missing" if cell.seeds else "missing",
-        "images": cell.info.images - cell.untested,
+        "status": _status(cell),
+        "images": cell.tested,
         "untested": cell.untested,
+        "unfinished": len({image for _, image in cell.unfinished}),
         "seeds": len(cell.seeds),
         "budget": cell.budget,
     }
@@ -107,6 +115,11 @@ def _plain_text(results: Results) -> str:
         heading = f"{first.experiment}: {first.target}, {first.threat}, budget {first.budget:,}"
         parts.append(f"{heading}\n{table.fillna('').to_string(col_space=8)}\n{_headline(verdict)}")
     key = KEY + DISTANCE_KEY * any(cell.traits.label_only for cell in results.cells)
+    parts += [
+        f"Sent to {names}: {counts.sent:,} images in all, of which {counts.checks:,} were checks "
+        f"and {counts.resent:,} were sent again."
+        for names, _, counts in services(results)
+    ]
     return "\n" + "\n\n".join([*parts, key]) + "\n"
 
 
@@ -120,6 +133,8 @@ def _headline(verdict: Verdict) -> str:
     what = "Decisions that hold (no labels)" if verdict.unlabelled else "Accuracy"
     line = f"{what}: {', '.join(known) or 'unknown'}."
     line += " Some results are missing." * (verdict.row()["status"] == "partial")
+    if any(cell.cut_short for cell in verdict.cells):
+        line += "\nUnfinished images do not count as having withstood."
     if any(cell.random for cell in verdict.cells):
         line += "\nThe target answers at random, so only confirmed successes count."
     return "\n".join([line, *textwrap.wrap(verdict.remark() or "", 100)])
@@ -127,7 +142,7 @@ def _headline(verdict: Verdict) -> str:
 
 def _printed(cell: Cell) -> dict[str, str]:
     if not cell.done:
-        return {"images": "untested" if cell.seeds else "missing"}
+        return {"images": "untested" if cell.whole else _status(cell)}
     found = measures(cell)
     texts = {k: shown(found[n], style).text for k, (n, style) in PRINTED.items() if n in found}
-    return {"images": str(cell.info.images - cell.untested)} | texts
+    return {"images": f"{cell.tested}" + f" of {cell.info.images}" * cell.cut_short} | texts

@@ -87,7 +87,7 @@ def _write_files(results: Results, folder: Path, workers: int) -> None:
             for table in section.tables:
                 table.name = names.new(section.name, table.name)
         general = {
-            "survival": survival.survival_tables(results),
+            "survival": survival.survival_tables(results) + about.service_tables(results),
             "claims": claims.claim_tables(results),
             "attacks": about.attack_tables(results),
             "provenance": about.provenance_tables(results),

@@ -4,7 +4,7 @@ import os
 import platform
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -26,11 +26,12 @@ from querybench.planning.sources import check_unchanged
 from querybench.steps.fingerprints import load_planned
 from querybench.store.images import ImageFile
 from querybench.store.records import AttackSpec, Hashes, RunAs, Sample, ShardResult, Starts
-from querybench.store.shards import READY, Journal, Learnt, shard_places
+from querybench.store.shards import BEGUN, READY, Journal, Learnt, shard_places
 from querybench.support.digests import digest
-from querybench.support.errors import QuerybenchError
+from querybench.support.errors import QuerybenchError, at
 from querybench.support.locations import SCRATCH
 from querybench.support.progress import reporting
+from querybench.support.replay import Replay
 from querybench.support.weights import weights_digest
 from querybench.versions import __version__
 
@@ -67,13 +68,16 @@ class Job:
             starts=self.starts.images_sha256 if self.starts else None,
         )
 
-    def models(self, learnt: Learnt | None = None) -> AbstractContextManager[Models]:
+    def models(
+        self, learnt: Learnt | None = None, replay: Replay | None = None
+    ) -> AbstractContextManager[Models]:
         """`learnt` is what an earlier start found out about the target."""
         spec, sample, probe = self.spec, self.sample, self.images.probe()
         seen = learnt or sample
         surrogates = [self.target] if self.attack.gradients == "target" else self.surrogates
         graph = SCRATCH / f"{digest([self.target.key, spec.sample, sample.weights_sha256])}.onnx"
         sizes = spec.model_dump(include={"batch_size", "images", "budget"})
+        sizes["replay"] = replay
         sizes["step"] = self.attack.coarse * self.setup.finest_step
         load = Workload(default_device(), plain=bool(learnt), timed=True, graph_file=graph, **sizes)
         known = Known(probe, sample.classes, None, sample.answers, seen.random, seen.one_at_a_time)
@@ -107,12 +111,19 @@ def run_shard(spec: AttackSpec, output: Path) -> None:
             identity = digest([each.key, hashes.model_dump()])
             journal = Journal(path.parent, identity, len(places), job.images.shape)
             journals[each.threat.epsilon] = journal
-        learnt = (each.state.learnt for each in journals.values())
-        models = stack.enter_context(job.models(next(filter(None, learnt), None)))
+            if job.target.endpoint:
+                begun = _record(job, hashes).model_copy(update={"spec": each})
+                begun.write(path.with_name(BEGUN))
+        learnt = next(filter(None, (each.state.learnt for each in journals.values())), None)
+        own = journals[spec.threat.epsilon]
+        stack.enter_context(
+            at(f"model {spec.target.name!r}") if job.target.endpoint else nullcontext()
+        )
+        models = stack.enter_context(job.models(learnt, own.replay))
         target = models.target
 
         def state() -> tuple[int, str]:
-            return len(journals[spec.threat.epsilon].rows), f"{target.passes:,} passes"
+            return len(own.rows), f"{target.passes:,} passes"
 
         def forget(reason: Redo) -> None:
             print(f"{folder.parent.name}: {reason}, so its images start again", flush=True)
@@ -123,10 +134,12 @@ def run_shard(spec: AttackSpec, output: Path) -> None:
             print(f"{folder.parent.name}: {ONNX_ON_CPU}", flush=True)
         with reporting(folder.parent.name, len(places), state):
             until_trusted(partial(_attack_rest, job, models, journals, places), forget)
-        record = _record(job, models, hashes)
+        record = _record(job, hashes, models)
         for path, each in reversed(specs.items()):
             journals[each.threat.epsilon].flush()
             record.model_copy(update={"spec": each}).write(path)
+            path.with_name(BEGUN).unlink(missing_ok=True)
+        own.replay.clear()
 
 
 def _sweep(spec: AttackSpec, output: Path) -> dict[Path, AttackSpec]:
@@ -140,25 +153,26 @@ def _sweep(spec: AttackSpec, output: Path) -> dict[Path, AttackSpec]:
     return found
 
 
-def _record(job: Job, models: Models, hashes: Hashes) -> ShardResult:
-    target, runner = models.target, job.target.runner
-    device = CPU if job.target.on_host else target.device
-    run_as, guide = target.run_as, None
+def _record(job: Job, hashes: Hashes, models: Models | None = None) -> ShardResult:
+    """With no `models`, that of a job on a service that is about to begin."""
+    runner, guide = job.target.runner, None
+    device = models.target.device if models and not job.target.on_host else CPU
+    run_as = models.target.run_as if models else {"backend": "unfinished", "batch_size": 0}
     if runner:
         run_as["backend"] = f"onnx, {runner.provider}"
-    if job.surrogates:
-        guide = RunAs(**models.surrogate(None).run_as, device=device_name(target.device))
+    if models and job.surrogates:
+        guide = RunAs(**models.surrogate(None).run_as, device=device_name(models.target.device))
     found = ((name, each) for name in LIBRARIES for each in metadata.distributions(name=name))
     versions = {"querybench": __version__, "python": platform.python_version()}
     return ShardResult(
         spec=job.spec,
         settings=job.settings,
         hashes=hashes,
-        random=target.random,
+        random=models.target.random if models else job.sample.random,
         target=RunAs(**run_as),
         surrogate=guide,
         versions=versions | {name: each.version for name, each in found},
-        device=device_name(device),
+        device="a service" if job.target.endpoint else device_name(device),
         device_type=device.type,
         visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
         threads=torch.get_num_threads(),

@@ -6,15 +6,17 @@ answers again, within rounding or its own noise, keeps that fingerprint and so i
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from querybench.core.answers import FAINTEST, RECOMPUTED
+from querybench.core.answers import FAINTEST
 from querybench.core.images import Array, Geometry
 from querybench.datasets.splits import Split, open_split
 from querybench.engine import probing
+from querybench.engine.likeness import answers_again, beside_boundaries
 from querybench.engine.models import Models, open_models
 from querybench.engine.target import LABEL_PROBES, PROBES, Known
 from querybench.models.classifier import Classifier
@@ -27,9 +29,10 @@ from querybench.store.layout import FINGERPRINTS, LATEST
 from querybench.support.digests import digest, path_digest
 from querybench.support.errors import QuerybenchError, at
 from querybench.support.files import replacing, write_json
+from querybench.support.ledger import CapError
+from querybench.support.locations import RESULTS
 
-REPEATS, STANDARD_ERRORS = 32, 7
-HALVINGS, GRADIENT_TOLERANCE = 10, 0.05
+REPEATS, HALVINGS, GRADIENT_TOLERANCE = 32, 10, 0.05
 type ProbeAnswers = dict[str, Array]
 
 
@@ -46,6 +49,10 @@ def _identify(use: ModelUse) -> Fingerprint:
         geometry = _completed(geometry, load_model(use.target).geometry)
     images = (known := known_of(split := _split_for(use, model), geometry)).probe
     place = f"model {spec.name!r} on data set {split.name!r}"
+    if model.endpoint:
+        with at(place):
+            name = _identify_service(use, model, known).name
+        return Fingerprint(folder=name, weights="", gradients=False, eight_bit=model.eight_bit)
     with at(place), open_models(model, [], known) as models:
         gradient = None if spec.onnx else _gradient(models, images)
         beside = [path_digest(path) for path in external_files(spec.onnx)]
@@ -54,7 +61,30 @@ def _identify(use: ModelUse) -> Fingerprint:
         folders = [path.parent for path in sorted(FINGERPRINTS.glob(f"{stem}-*/fingerprint.npz"))]
         folder = next((f for f in folders if _matches(_read(f), models, gradient)), None)
         folder = folder or _store(stem, _take(models, images, gradient))
-    return Fingerprint(folder=folder.name, weights=model.weights, gradients=gradient is not None)
+    found = {"gradients": gradient is not None, "eight_bit": model.eight_bit}
+    return Fingerprint(folder=folder.name, weights=model.weights, **found)
+
+
+def _identify_service(use: ModelUse, model: Classifier, known: Known) -> Path:
+    """A service that is known, and has not changed, is asked only about its canaries."""
+    from querybench.engine.remote import RedeployedError, RemoteTarget
+    from querybench.models.services.transport import MalformedError
+
+    assert model.endpoint
+    stem = digest([use.key, known.probe.shape, model.eight_bit])[:12]
+    files = FINGERPRINTS.glob(f"{stem}-*/fingerprint.npz")
+    for file in sorted(files, key=lambda file: file.stat().st_mtime, reverse=True):
+        model.endpoint.remembered = _read(file.parent)
+        try:
+            with suppress(RedeployedError, MalformedError), open_models(model, [], known):
+                return file.parent
+        except CapError:
+            # With nothing to spend, no new answers can be mixed with the old.
+            return file.parent
+    model.endpoint.remembered = None
+    with open_models(model, [], known) as models:
+        assert isinstance(models.target, RemoteTarget)
+        return _store(stem, models.target.fingerprint)
 
 
 def _split_for(use: ModelUse, model: Classifier) -> Split:
@@ -73,12 +103,15 @@ def _completed(own: Geometry, target: Geometry) -> Geometry:
     return own if own.size else replace(target, channels=target.channels or own.channels)
 
 
-def load_planned(spec: ModelSpec) -> Classifier:
+def load_planned(spec: ModelSpec, results: Path = RESULTS) -> Classifier:
     """Refuse to store a result under the fingerprint of what the model was before."""
-    model = load_model(spec)
+    model = load_model(spec, results)
     if not (planned := spec.fingerprint):
         return model
-    stored = _read(FINGERPRINTS / planned.folder)
+    stored = _read(results / FINGERPRINTS.name / planned.folder)
+    if model.endpoint:
+        model.endpoint.remembered = stored
+        return model
     known = Known(stored["probes"][:2], int(stored["classes"]), kind=stored["kind"].item())
     with open_models(model, [], known) as models:
         if model.weights != planned.weights or not _matches(stored, models, None):
@@ -110,7 +143,8 @@ def _take(models: Models, images: Array, gradient: Array | None) -> ProbeAnswers
     target, ask = models.target, _asker(models)
     probes = np.concatenate([images, probing.varied(images, PROBES - len(images))])
     if target.label_only:
-        probes = np.concatenate([probes, _beside_boundaries(ask, images)])
+        pool = np.concatenate([images, probing.varied(images, LABEL_PROBES)])
+        probes = np.concatenate([probes, beside_boundaries(ask, pool, PROBES, HALVINGS)])
     answers = np.stack([ask(probes) for _ in range(REPEATS if target.random else 3)])
     found = {"probes": probes, "kind": np.array(target.answers.kind)}
     found["classes"] = np.array(target.classes)
@@ -120,47 +154,13 @@ def _take(models: Models, images: Array, gradient: Array | None) -> ProbeAnswers
     return found if gradient is None else found | {"gradient": gradient}
 
 
-def _beside_boundaries(ask: Callable[[Array], Array], images: Array) -> Array:
-    """Two models give most images the same label, but they do not share their boundaries."""
-    pool = np.concatenate([images, probing.varied(images, LABEL_PROBES)])
-    labels = ask(pool).argmax(axis=1)
-    pairs = np.flatnonzero(labels[:-1] != labels[1:])[:PROBES]
-    if not len(pairs):
-        return pool[:0]
-    start, way = pool[pairs], pool[pairs + 1] - pool[pairs]
-    low = np.zeros((len(pairs), 1, 1, 1), np.float32)
-    for step in 0.5 ** np.arange(1, HALVINGS + 1):
-        low[ask(start + (low + float(step)) * way).argmax(axis=1) == labels[pairs]] += step
-    # A step further out on each side, rounding cannot turn the label.
-    return np.concatenate([start + (low + n * 0.5**HALVINGS) * way for n in (-1, 2)]).clip(0, 1)
-
-
 def _matches(stored: ProbeAnswers, models: Models, gradient: Array | None) -> bool:
-    ask, probes, then = _asker(models), stored["probes"], stored["answers"]
+    probes, then = stored["probes"], stored["answers"]
     if gradient is not None and "gradient" in stored and not models.true_gradient.random:
         change = np.linalg.norm(gradient - stored["gradient"])
         if change > GRADIENT_TOLERANCE * np.linalg.norm(gradient):
             return False
-    if (now := ask(probes)).shape != then.shape[1:]:
-        return False
-    if len(then) > 1:
-        return _same_distribution(then, np.stack([now, *(ask(probes) for _ in then[1:])]))
-    alike = models.target.answers.alike
-    # One odd answer, from a model that is seldom random, is outvoted.
-    return alike(now, then[0]) or alike(np.median([now, ask(probes), ask(probes)], 0), then[0])
-
-
-def _same_distribution(first: Array, second: Array) -> bool:
-    """Whether each score's mean, and the noise over all of them, agree within their errors."""
-
-    def figures(answers: Array) -> Array:
-        flat = answers.reshape(len(answers), -1).astype(np.float64)
-        return np.column_stack([flat, np.sqrt(np.square(flat - flat.mean(axis=0)).mean(axis=1))])
-
-    a, b = figures(first), figures(second)
-    error = np.sqrt((a.var(axis=0, ddof=1) + b.var(axis=0, ddof=1)) / len(a))
-    allowed = STANDARD_ERRORS * error + RECOMPUTED * np.abs(a).max()
-    return bool((np.abs(a.mean(axis=0) - b.mean(axis=0)) <= allowed).all())
+    return answers_again(_asker(models), models.target.answers.alike, probes, then)
 
 
 def _store(stem: str, fingerprint: ProbeAnswers) -> Path:

@@ -16,6 +16,10 @@ from querybench.steps.predictions import Predictor
 from querybench.support.errors import QuerybenchError, at
 
 ACCURACY_IMAGES, NORMALISING_IMAGES = 300, 100
+# A service should name the class of so many images at least once.
+NAMED_IMAGES = 5
+# Fewer images that turn right cannot be three standard errors.
+TELLING = 9
 # The usual ways to normalise, each with its mean and std.
 NORMALISING = {
     "mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]": (
@@ -46,6 +50,10 @@ def check_fit(model: Classifier, predictor: Predictor, indices: list[int]) -> No
             _refuse_one_answer(predictor.predictions(indices))
         if not (split.labelled and indices):
             return
+        if model.endpoint and model.endpoint.rows and not spec.accuracy:
+            predictor.predictions(indices)
+            counts = Counter(split.dataset.labels[indices].tolist())
+            model.endpoint.rows.check_names([n for n in counts if counts[n] >= NAMED_IMAGES])
         background = spec.background is None and not model.classes
         check_numbering(split, indices, predictor.predictions, outputs, background)
         if (most := split.dataset.labels.max()) >= target.classes:
@@ -90,15 +98,21 @@ def _check_normalising(predictor: Predictor, indices: list[int]) -> None:
     """A model that lacks its normalisation often loses only some of its accuracy."""
     labels = predictor.split.dataset.labels[indices]
     right = np.array(predictor.predictions(indices)) == labels
-    if (~right).sum() < 9:
+    if (~right).sum() < TELLING:
         return
     images, found = predictor.split.images(indices, predictor.geometry), {}
     for keys, values in NORMALISING.items():
         mean, std = (np.array(each, np.float32).reshape(-1, 1, 1) for each in values)
         # Whatever the model makes of values that it does not expect, they are then not its own.
         with suppress(Exception):
-            scores = predictor.target.answer((images - mean) / std, [(Client(0), len(images))])
-            found[keys] = scores.argmax(axis=1) == labels
+            now = right.copy()
+            for some in (~right, right):
+                changed = (images[some] - mean) / std
+                scores = predictor.target.answer(changed, [(Client(0), len(changed))])
+                now[some] = scores.argmax(axis=1) == labels[some]
+                if now[~right].sum() < TELLING or not right.any():
+                    break
+            found[keys] = now
     keys, better = max(found.items(), key=lambda item: item[1].sum(), default=("", right))
     gained, lost = (better & ~right).sum(), (right & ~better).sum()
     useful = better.mean() > 1.5 / predictor.target.classes

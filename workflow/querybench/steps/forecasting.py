@@ -9,10 +9,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from querybench.attacks.registry import find_attack
+from querybench.engine.confirming import most_looks
 from querybench.engine.models import Models
 from querybench.engine.run import attack_images, until_trusted
 from querybench.steps.attacking import Job
-from querybench.store.records import AttackSpec
+from querybench.store.records import AttackSpec, Sample
 
 GROWTH, FEWEST_QUERIES = 4, 32
 
@@ -99,3 +101,12 @@ def _fill(
         size *= 2
         if 2 * (time.perf_counter() - start) > seconds:
             return
+
+
+def most_sent(spec: AttackSpec, shards: int, searches: bool) -> int:
+    """The most images that a job can send to a service. In a sweep, only one job `searches`."""
+    from querybench.engine.remote import most_checks
+
+    random, label_only = Sample.read(spec.sample).random, find_attack(spec.attack).label_only
+    each = searches * (1 + spec.budget) + most_looks(spec.budget, random, label_only)
+    return spec.images * each + shards * most_checks(math.ceil(spec.images * each / shards), random)

@@ -58,9 +58,10 @@ def first_correct(asked: Iterable[Predictor], candidates: Sequence[int], count: 
 def known_of(split: Split, geometry: Geometry) -> Known:
     """Without labels, a model that gives only labels is taken to have up to so many classes."""
     probe = split.images(first := split.order[:8], geometry)
+    names = split.dataset.classes or ()
     if split.labelled:
-        return Known(probe, split.class_count, split.dataset.labels[first])
-    return Known(probe, len(split.dataset.classes or ()) or UNNAMED_CLASSES)
+        return Known(probe, split.class_count, split.dataset.labels[first], names=names)
+    return Known(probe, len(names) or UNNAMED_CLASSES, names=names)
 
 
 @contextmanager
@@ -71,3 +72,4 @@ def predicting(model: Classifier, defence: DefenceSpec | None, split: Split) -> 
         with at(f"model {model.spec.name!r} on data set {split.name!r}"):
             target = stack.enter_context(open_models(model, [], known, None, filtering)).target
         yield Predictor(target, split, model.geometry, model.weights)
+        target.finish_checks()

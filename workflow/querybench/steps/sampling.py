@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from querybench.core.defence import Client
+from querybench.core.images import as_8bit
 from querybench.datasets.spec import DataSpec
 from querybench.datasets.splits import Split, open_split
 from querybench.planning.specs import SampleSpec, StartsSpec
@@ -21,6 +22,8 @@ from querybench.support.digests import path_digest
 from querybench.support.errors import QuerybenchError
 
 PROBE_SIZE = 1e-4
+# Clean accuracy is measured on at least so many images where each costs money.
+SERVICE_IMAGES = 100
 
 
 def make_sample(spec: SampleSpec, output: Path) -> None:
@@ -29,25 +32,26 @@ def make_sample(spec: SampleSpec, output: Path) -> None:
     split = open_split(spec.dataset, "test", model.classes)
     with ExitStack() as stack:
         predictor = stack.enter_context(predicting(model, spec.target.defence, split))
+        fewest = SERVICE_IMAGES if model.endpoint else ACCURACY_IMAGES
         if not split.labelled:
-            answers = predictor.predictions(split.order[: _images_to_label(spec)].tolist())
+            answers = predictor.predictions(split.order[: _images_to_label(spec, fewest)].tolist())
             split = predictor.split = split.with_answers(answers)
         labels, order = split.dataset.labels, split.order[spec.offset :]
         wanted = np.isin(labels[order], spec.source_classes or labels)
         candidates = order[wanted & (labels[order] != spec.except_class)].tolist()
-        check_fit(model, predictor, (candidates or order.tolist())[:ACCURACY_IMAGES])
+        check_fit(model, predictor, (candidates or order.tolist())[:fewest])
         if len(candidates) < spec.images:
             raise QuerybenchError(
                 f"the experiment asks for {spec.images} images, but data set {split.name!r} "
                 f"has only {len(candidates)} to choose from; lower `images`"
             )
-        unfiltered = candidates[: max(spec.images, ACCURACY_IMAGES)]
+        unfiltered = candidates[: max(spec.images, fewest)]
         correct = len(predictor.correct(unfiltered))
         names = model.classes or split.dataset.classes or []
         required = (load_planned(each).align(names) for each in spec.require)
         others = [stack.enter_context(predicting(each, None, split)) for each in required]
         chosen = _choose([predictor, *others], candidates, spec)
-        flat_share = _flat_share(predictor, chosen[:16])
+        flat_share = _flat_share(predictor, chosen[: 8 if model.endpoint else 16])
     images = write_images(output.with_name("images.npy"), split, chosen, predictor)
     classes = max(2, split.class_count) if predictor.target.label_only else predictor.target.classes
     Sample(
@@ -73,10 +77,10 @@ def make_sample(spec: SampleSpec, output: Path) -> None:
     ).write(output)
 
 
-def _images_to_label(spec: SampleSpec) -> int | None:
+def _images_to_label(spec: SampleSpec, fewest: int) -> int | None:
     """A filter may need any of them. Else twice enough, as a random model leaves some open."""
     filtered = spec.source_classes or spec.balance or spec.require or spec.except_class is not None
-    return None if filtered else spec.offset + max(2 * spec.images, ACCURACY_IMAGES)
+    return None if filtered else spec.offset + max(2 * spec.images, fewest)
 
 
 def sampled_split(spec: DataSpec, sample: Sample) -> Split:
@@ -93,7 +97,8 @@ def write_images(
     images = ImageFile.create(path, len(indices), shape)
     for place, index in enumerate(indices):
         if index is not None:
-            images.write(place, split.images([index], predictor.geometry))
+            image = split.images([index], predictor.geometry)
+            images.write(place, as_8bit(image) if predictor.target.eight_bit else image)
     return images
 
 
@@ -123,7 +128,8 @@ def _flat_share(predictor: Predictor, indices: list[int]) -> float | None:
     if predictor.target.label_only:
         return None
     images, noise = predictor.split.images(indices, predictor.geometry), Client(0)
-    probes = (images + PROBE_SIZE * noise.normal(*images.shape)).clip(0, 1)
+    size = 1 / 255 if predictor.target.eight_bit else PROBE_SIZE
+    probes = (images + size * noise.normal(*images.shape)).clip(0, 1)
     others = (images + 2 * (probes - images)).clip(0, 1)
     first, second = (predictor.target.answer(b, [(noise, len(b))]) for b in (probes, others))
     return float((first == second).all(axis=1).mean())

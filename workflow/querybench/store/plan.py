@@ -62,6 +62,8 @@ class AboutModel(Frozen, extra="allow"):
     accuracy: float | None
     paper_name: str | None
     note: str | None
+    url: str | None = None
+    max_queries: int | None = None
 
 
 class StoredPlan(Record):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,15 +12,33 @@ import pandas as pd
 from querybench.core.images import Array
 from querybench.store.plan import PlannedCell, StoredPlan
 from querybench.store.records import Accuracy, Sample, ShardResult
-from querybench.store.shards import finished_shard, read_rows, shard_names, shard_places
+from querybench.store.shards import (
+    BEGUN,
+    Row,
+    begun_rows,
+    current_record,
+    finished_shard,
+    read_rows,
+    shard_names,
+    shard_places,
+)
 from querybench.support.errors import QuerybenchError
+from querybench.support.replay import Replay
+
+UNFINISHED: Row = {
+    "success": False, "queries": 0, "skipped_queries": 0, "first_success": None,
+    "paper_queries": None, "distance": None, "surrogate_passes": 0, "confirmed": False,
+    "success_8bit": False, "adversarial_class": None, "lucky": False, "untested": False,
+    "curve": [], "seconds": 0.0, "model_seconds": 0.0, "unfinished": True,
+}  # fmt: skip
 
 
 class Shard(NamedTuple):
-    """A finished shard of a job. `record` is its result.json."""
+    """A shard of a job. `record` is its result.json. On a service, it need not be finished."""
 
     folder: Path
     record: ShardResult
+    state: Literal["finished", "begun", "waiting"] = "finished"
 
 
 @dataclass(eq=False)
@@ -41,7 +59,8 @@ class Cell:
         self.experiment, self.target = info.experiment, info.target
         self.attack, self.threat, self.goal = info.attack, info.threat, info.goal
         self.traits, self.budget = info.traits, info.budget
-        self.whole = len(self.seeds) == len(info.jobs)
+        self.cut_short = any(shard.state != "finished" for shard in self.shards)
+        self.whole = len(self.seeds) == len(info.jobs) and not self.cut_short
 
     @property
     def sample(self) -> Sample:
@@ -63,13 +82,28 @@ class Cell:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """Those of the images that were tested. No figure is made from the others."""
-        return self.all_rows[~self.all_rows["untested"]].reset_index(drop=True)
+        """Those of the images that were tested to the end."""
+        rows = self.all_rows
+        return rows[~(rows["untested"] | rows["unfinished"])].reset_index(drop=True)
 
     @property
     def untested(self) -> int:
         """Images to which the attack sent no query, under any seed."""
-        return self.info.images - self.rows["image"].nunique() if self.seeds else 0
+        if not self.seeds:
+            return 0
+        return self.info.images - self.all_rows["image"][~self.all_rows["untested"]].nunique()
+
+    @property
+    def tested(self) -> int:
+        return self.rows["image"].nunique() if self.seeds else self.info.images
+
+    @property
+    def unfinished(self) -> list[tuple[int, int]]:
+        """The seed and image of each row that a cap, an outage or a kill left open."""
+        if not self.cut_short:
+            return []
+        rows = self.all_rows[self.all_rows["unfinished"]]
+        return [*zip(rows["seed"], rows["image"], strict=True)]
 
     @cached_property
     def keys(self) -> pd.MultiIndex:
@@ -79,11 +113,28 @@ class Cell:
     def all_rows(self) -> pd.DataFrame:
         """`part` and `place` say where a row's example is, and `position` where its image is."""
         frames = []
-        for number, (folder, record) in enumerate(self.shards):
-            rows = pd.DataFrame(read_rows(folder, record.format))
+        for number, (folder, record, state) in enumerate(self.shards):
             places = shard_places(folder.name, self.info.images)
+            if state == "finished":
+                rows = pd.DataFrame(read_rows(folder, record.format)).assign(unfinished=False)
+            else:
+                rows = pd.DataFrame(self._so_far(folder, places, state == "begun"))
             frames.append(rows.assign(seed=record.spec.seed, part=number, position=places))
         return typed(pd.concat(frames, ignore_index=True))
+
+    def _so_far(self, folder: Path, places: range, begun: bool) -> list[Row]:
+        sample, found = self.sample, begun_rows(folder) if begun else {}
+
+        def open_row(place: int, position: int) -> Row:
+            image, label = sample.indices[position], sample.labels[position]
+            aim = self.goal.aim(image, label, sample.classes, np.array(sample.present))
+            row = {"place": place, "image": image, "label": label, "target_class": aim} | UNFINISHED
+            return row | {"queries": Replay(folder).queries(image) * begun}
+
+        return [
+            found[place] | {"unfinished": False} if place in found else open_row(place, position)
+            for place, position in enumerate(places)
+        ]
 
     @cached_property
     def images(self) -> Array:
@@ -152,11 +203,27 @@ class Results:
             folders = [self.folder / job.folder / name for name in shard_names(job.shards)]
             records = {each: finished_shard(each, info, sample, self.check) for each in folders}
             found = [Shard(folder, record) for folder, record in records.items() if record]
-            if len(found) == job.shards:
+            if len(found) < job.shards:
+                found = self._with_begun(records, info, sample)
+            if found:
                 shards += found
                 seeds.append(job.seed)
         dataset = self.plan.experiments[info.experiment].dataset
         return Cell(info, dataset, sample, shards, seeds)
+
+    def _with_begun(
+        self, finished: dict[Path, ShardResult | None], info: PlannedCell, sample: Sample | None
+    ) -> list[Shard]:
+        """All shards of a job, if one that is not finished says what it has done."""
+        begun = {each: current_record(each / BEGUN, info, sample, self.check) for each in finished}
+        if not (first := next(filter(None, begun.values()), None)):
+            return []
+        return [
+            Shard(each, record)
+            if record
+            else Shard(each, first, "begun" if begun[each] else "waiting")
+            for each, record in finished.items()
+        ]
 
 
 def grouped[K](cells: Iterable[Cell], key: Callable[[Cell], K]) -> dict[K, list[Cell]]:

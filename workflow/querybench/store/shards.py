@@ -14,6 +14,7 @@ from querybench.store.images import ImageFile
 from querybench.store.plan import PlannedCell
 from querybench.store.records import FORMAT, Accuracy, Sample, ShardResult
 from querybench.support.files import read_json, write_json
+from querybench.support.replay import Replay
 from querybench.support.values import Frozen
 
 # By column, on its way into a table.
@@ -21,6 +22,8 @@ type Row = dict[str, Any]
 HEADER_BYTES = 128
 # The record of a shard whose rows another job of its sweep has made, until its own job takes it.
 READY = "ready.json"
+# The record of a shard on a service until it is finished, so that a report can show what was done.
+BEGUN = "begun.json"
 
 
 def shard_names(shards: int) -> list[str]:
@@ -40,6 +43,12 @@ def read_rows(folder: Path, stored_format: int = FORMAT) -> list[Row]:
     return [*map(_from_format_1, rows)] if stored_format == 1 else rows
 
 
+def begun_rows(folder: Path) -> dict[int, Row]:
+    """By place, the whole rows of a shard that is not finished."""
+    lines = (folder / "rows.jsonl").read_bytes().split(b"\n")[:-1]
+    return {row["place"]: row for row in map(json.loads, lines)}
+
+
 def _from_format_1(row: Row) -> Row:
     """There, `success` included what failed its second look."""
     lucky, untested = (
@@ -56,12 +65,18 @@ def finished_shard(
 
     Training a model again changes its weights, but not the names of its jobs' folders.
     """
-    if not (sample and (record := ShardResult.read_if_whole(folder / "result.json"))):
+    record = current_record(folder / "result.json", cell, sample, check)
+    return record if record and _is_whole(folder, cell.images) else None
+
+
+def current_record(
+    path: Path, cell: PlannedCell, sample: Sample | None, check: Callable[[str], Accuracy | None]
+) -> ShardResult | None:
+    if not (sample and (record := ShardResult.read_if_whole(path))):
         return None
     surrogates = [each and each.weights_sha256 for each in map(check, cell.surrogates.values())]
     now, hashes = (sample.images_sha256, sample.weights_sha256, surrogates), record.hashes
-    current = (hashes.images, hashes.target, hashes.surrogates) == now
-    return record if current and _is_whole(folder, cell.images) else None
+    return record if (hashes.images, hashes.target, hashes.surrogates) == now else None
 
 
 def _is_whole(folder: Path, images: int) -> bool:
@@ -95,11 +110,12 @@ class Journal:
 
     def __init__(self, folder: Path, fingerprint: str, count: int, shape: Sequence[int]) -> None:
         self._state_path, self._rows_path = folder / "progress.json", folder / "rows.jsonl"
-        examples = folder / "examples.npy"
+        examples, self.replay = folder / "examples.npy", Replay(folder)
         whole = all(path.exists() for path in (self._state_path, self._rows_path, examples))
         self.state = Progress.model_validate(read_json(self._state_path) if whole else {})
         if self.state.fingerprint != fingerprint or examples.stat().st_size < HEADER_BYTES:
             self._state_path.unlink(missing_ok=True)
+            self.replay.clear()
             self._rows_path.write_bytes(b"")
             ImageFile.create(examples, count, shape)
             self.state = Progress(fingerprint=fingerprint)
@@ -138,10 +154,12 @@ class Journal:
         with self._rows_path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
         self.rows[place] = row
+        self.replay.drop(row["image"])
 
     def forget(self, learnt: Learnt) -> None:
         """Drop every row, and keep for later starts what showed that they cannot be trusted."""
         self._rows_path.write_bytes(b"")
+        self.replay.clear()
         self.rows = {}
         self._update(learnt=learnt, starts=(0,))
 

@@ -1,6 +1,6 @@
 """`${NAME}` in a config, and keeping secrets out of all that is stored or printed.
 
-A model's `args` and a download's addresses keep their `${NAME}` until the moment of use.
+A model's `args` and `headers`, and all addresses, keep their `${NAME}` until the moment of use.
 """
 
 import os
@@ -21,6 +21,7 @@ SECRET_NAME = re.compile(
 SECRET_VALUE = re.compile(r"^(bearer |basic |sk[-_])|://[^/\s]*@|(key|token|sig|secret)=", re.I)
 # Such as "resnet18", "ViT", "224" or "32x4d", and unlike the runs that keys are made of.
 WORDLIKE = re.compile(r"\d{0,6}(?:[A-Z]{0,5}[a-z]{0,14}){1,3}(\d{1,4}[A-Za-z]{0,2}){0,2}")
+PLAIN_HEADER = re.compile(r"content-type|accept(-\w+)?|user-agent", re.IGNORECASE)
 LONGEST_WORD, SHORTEST_SECRET = 20, 6
 _revealed: dict[str, str] = {}
 
@@ -35,6 +36,10 @@ def _mapped(value: Any, change: Callable[[Any, Place], Any], place: Place = ()) 
 
 def _is_argument(place: Place) -> bool:
     return place[:1] == ("models",) and place[2:3] == ("args",)
+
+
+def _is_header(place: Place) -> bool:
+    return place[:1] == ("models",) and place[2:3] == ("headers",)
 
 
 def _is_address(place: Place) -> bool:
@@ -79,7 +84,7 @@ def expanded(config: Mapping[str, Any]) -> dict[str, Any]:
     """With each `${NAME}` filled in, except where it may be a secret."""
 
     def fill(value: Any, place: Place) -> Any:
-        kept = _is_argument(place) or _is_address(place)
+        kept = _is_argument(place) or _is_header(place) or _is_address(place)
         return value if kept else _substituted(value, place, secret=False)
 
     return _mapped(config, fill)
@@ -110,6 +115,8 @@ def concealed(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]
     def conceal(value: Any, place: Place) -> Any:
         if _is_argument(place) and _is_secret(value, " ".join(place[3:])):
             return hide(value, (place[1], *place[3:]))
+        if _is_header(place) and _may_hold_key(value, place[-1]):
+            return hide(str(value), (place[1], *place[3:]))
         if not (isinstance(value, str) and _is_address(place)):
             return value
 
@@ -120,6 +127,22 @@ def concealed(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]
         return re.sub(r"(://(?=[^/]*@)|[?&](?:[^=&]*=)?)((?<=://)[^/]*(?=@)|[^&]*)", part, value)
 
     return _mapped(config, conceal), variables
+
+
+def _may_hold_key(value: Any, header: str) -> bool:
+    text = str(value or "")
+    return bool(text) and not (PLAIN_HEADER.fullmatch(header) or REFERENCE.search(text))
+
+
+def without_keys(text: str, headers: Mapping[str, str], url: str) -> str:
+    """A server may quote any part of the headers or the address that it was sent."""
+    values = [value for name, value in headers.items() if not PLAIN_HEADER.fullmatch(name)]
+    values += re.findall(r"(?<=://)[^/]*(?=@)|(?<=[=?])[^&=]*(?=&|$)", url)
+    parts = {part for value in values for part in re.split(r"[\s:;,=]+", value) if len(part) > 3}
+    forms = {form for part in parts for form in (part, quote(part), part.replace("/", r"\/"))}
+    for form in sorted(forms - {"Bearer", "Basic"}, key=len, reverse=True):
+        text = re.sub(rf"(?<![A-Za-z0-9{{]){re.escape(form)}(?![A-Za-z0-9])", "***", text)
+    return text
 
 
 def _is_secret(value: Any, name: str) -> bool:

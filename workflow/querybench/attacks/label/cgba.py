@@ -24,6 +24,7 @@ TRIES = 39
     method="gradient estimation",
     paper="Reza et al., CGBA: Curvature-aware Geometric Black-box Attack (2023)",
     stack=300,
+    on_grid=True,
 )
 def cgba(
     task: Task,

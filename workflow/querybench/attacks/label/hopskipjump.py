@@ -22,7 +22,7 @@ SCHEDULES: dict[str, Callable[[int], float]] = {
 }
 MOST_SAMPLES = 10_000
 HALVINGS = 30
-TRAITS = {"label_only": True, "any_radius": True, "on_device": True, "stack": 500}
+TRAITS = {"label_only": True, "any_radius": True, "on_device": True, "on_grid": True, "stack": 500}
 METHOD = "gradient estimation"
 
 

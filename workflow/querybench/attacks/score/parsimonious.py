@@ -21,6 +21,7 @@ def _block(setup: Setup) -> int:
     paper="Moon, An and Song, Parsimonious Black-Box Adversarial Attacks (2019)",
     stack=64,
     coarse=True,
+    on_grid=True,
 )
 def parsimonious(task: Task, block: Count = auto(_block), group: Count = 64) -> Search:
     """Raise, then lower, the blocks that help most, re-querying a block's gain only when needed."""

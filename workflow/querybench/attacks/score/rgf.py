@@ -25,6 +25,7 @@ def _step(setup: Setup) -> float:  # SWITCH's Table 9
     paper="Nesterov and Spokoiny, Random Gradient-Free Minimization of Convex Functions (2017)",
     stack=50,
     on_device=True,
+    on_grid=True,
     version=2,
 )
 def rgf(

@@ -13,6 +13,7 @@ from querybench.authoring import Query, Search, State, Task, attack
     paper="Al-Dujaili and O'Reilly, Sign Bits Are All You Need for Black-Box Attacks (2020)",
     paper_extra=1,
     coarse=True,
+    on_grid=True,
 )
 def signhunter(task: Task) -> Search:
     """Flip halves, quarters and so on of the perturbation, keeping each flip that does no harm."""

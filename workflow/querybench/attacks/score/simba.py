@@ -13,7 +13,9 @@ TRAITS = {"norms": ("l2",), "gradients": "surrogate", "method": METHOD, "paper_e
 TRAITS |= {"coarse": True}
 
 
-@attack(**TRAITS, paper="Tashiro, Song and Ermon, Diversity Can Be Transferred (2020)")
+@attack(
+    **TRAITS, paper="Tashiro, Song and Ermon, Diversity Can Be Transferred (2020)", on_grid=True
+)
 def simba_ods(task: Task, step: Positive = auto(lambda setup: setup.epsilon / 5)) -> Search:
     """Try each way along the gradient of a random mix of the surrogate's logits (Algorithm 1)."""
     current, scores = task.image, task.clean_scores

@@ -13,7 +13,12 @@ HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 REDRAWS = 20
 
 
-@attack(method="random search", paper="Andriushchenko et al., Square Attack (2020)", coarse=True)
+@attack(
+    method="random search",
+    paper="Andriushchenko et al., Square Attack (2020)",
+    coarse=True,
+    on_grid=True,
+)
 def square(
     task: Task,
     share: Share = auto(

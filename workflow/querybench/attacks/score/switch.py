@@ -19,7 +19,7 @@ def _step(setup: Setup) -> float:  # Table 15
     return at_8_levels * setup.epsilon / (8 / 255)
 
 
-@attack(**TRAITS, method="transfer", coarse=True)
+@attack(**TRAITS, method="transfer", coarse=True, on_grid=True)
 def no_switch(task: Task, step: Positive = auto(_step)) -> Search:
     """Follow the surrogate's gradient, and query only to see whether that worked (Section 4.2)."""
     current = task.image
@@ -31,7 +31,7 @@ def no_switch(task: Task, step: Positive = auto(_step)) -> Search:
         yield Query(current)
 
 
-@attack(**TRAITS, method="transfer", coarse=True)
+@attack(**TRAITS, method="transfer", coarse=True, on_grid=True)
 def switch(
     task: Task,
     step: Positive = auto(_step),
@@ -41,7 +41,7 @@ def switch(
     return (yield from _switch(task, step, direction == "random", None))
 
 
-@attack(**TRAITS, method="transfer, gradient estimation", stack=50, on_device=True)
+@attack(**TRAITS, method="transfer, gradient estimation", stack=50, on_device=True, on_grid=True)
 def switch_rgf(
     task: Task, step: Positive = auto(_step), samples: Count = 50, sigma: Positive = 1e-4
 ) -> Search:

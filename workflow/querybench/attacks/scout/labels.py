@@ -23,6 +23,7 @@ CORRECTION = 0.01
     method="transfer, boundary tracking",
     paper=PAPER,
     stack=8,
+    on_grid=True,
 )
 def scout_label(
     task: Task,

@@ -18,7 +18,7 @@ COOLING = 100
 PATIENCE, ENOUGH = 250, 0.03
 
 
-@attack(gradients="surrogate", method="transfer, regression", paper=PAPER, stack=64)
+@attack(gradients="surrogate", method="transfer, regression", paper=PAPER, stack=64, on_grid=True)
 def scout(
     task: Task,
     opening: Whole = 16,

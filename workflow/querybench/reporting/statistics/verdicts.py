@@ -21,29 +21,36 @@ class Survival(NamedTuple):
     images: int
 
 
-def surviving(correct: int, unfiltered: int, unbroken: float, attacked: int) -> Estimate:
-    """Clean accuracy, times the share of correctly classified images that nothing broke."""
-    # Two 97.5% intervals hold together at least 95% of the time.
-    clean = share_bounds(correct, unfiltered, 0.025)
-    held = share_bounds(unbroken * attacked, attacked, 0.025)
-    return Estimate(correct / unfiltered * unbroken, clean[0] * held[0], clean[1] * held[1])
-
-
 def survival(cells: Sequence[Cell], budget: float = math.inf) -> Survival | None:
     """Images that an attack did not run on would dilute it. So take each attack's images and
-    seeds in turn, with all attacks on them, and keep the lowest figure."""
+    seeds in turn, with all attacks on them, and keep the lowest figure.
+
+    An image that any attack left unfinished has not withstood, but the interval allows for that.
+    """
     if not (done := [cell for cell in cells if cell.done]):
         return None
     needed, figures = together(done), []
+    unfinished = [key for cell in cells for key in cell.unfinished]
     for cell in done:
-        own = needed.loc[cell.keys].to_numpy()
-        unbroken = float(np.mean(np.isinf(own) | (own > budget)))
-        figures.append((unbroken, -len(np.unique(cell.images))))
-    (unbroken, fewest), sample = min(figures), done[0].sample
-    if sample.own_labels:
-        return Survival(Estimate(unbroken, *share_bounds(unbroken * -fewest, -fewest)), -fewest)
-    clean = sample.correct, len(sample.unfiltered)
-    return Survival(surviving(*clean, unbroken, -fewest), -fewest)
+        keys = cell.keys.union(cell.unfinished) if cell.unfinished else cell.keys
+        own = needed.reindex(keys, fill_value=np.inf).to_numpy()
+        unbroken = np.isinf(own) | (own > budget)
+        withstood = unbroken & ~keys.isin(unfinished) if unfinished else unbroken
+        images = keys.get_level_values(1).nunique()
+        figures.append((float(withstood.mean()), -images, float(unbroken.mean())))
+    (least, fewest, most), sample = min(figures), done[0].sample
+    clean = None if sample.own_labels else (sample.correct, len(sample.unfiltered))
+    low, high = (surviving(clean, share, -fewest) for share in (least, most))
+    return Survival(low._replace(high=high.high), -fewest)
+
+
+def surviving(clean: tuple[int, int] | None, unbroken: float, attacked: int) -> Estimate:
+    """Clean accuracy, as right and all images, times the share of the right that nothing broke."""
+    if not clean:
+        return Estimate(unbroken, *share_bounds(unbroken * attacked, attacked))
+    # Two 97.5% intervals hold together at least 95% of the time.
+    right, held = share_bounds(*clean, 0.025), share_bounds(unbroken * attacked, attacked, 0.025)
+    return Estimate(clean[0] / clean[1] * unbroken, right[0] * held[0], right[1] * held[1])
 
 
 @dataclass

@@ -6,8 +6,10 @@ from typing import Any
 from querybench.reporting.numbers import percent
 from querybench.reporting.statistics.intervals import Estimate, share_bounds
 from querybench.reporting.tables.table import DASH, MISSING, Entry, Table, shown
+from querybench.store.plan import AboutModel
 from querybench.store.records import Accuracy
 from querybench.store.results import Cell, Results, grouped
+from querybench.support.ledger import Counts, ledger_path, read_counts
 
 LISTED_CLASSES = 20
 
@@ -49,6 +51,36 @@ def _setting(name: str, value: Any) -> str:
     return f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}"
 
 
+def services(results: Results) -> list[tuple[str, AboutModel, Counts]]:
+    """Each address with the names of its models, and all that this folder has sent there."""
+    by_address: dict[str, dict[str, AboutModel]] = {}
+    for name, about in results.plan.models.items():
+        if about.url:
+            by_address.setdefault(about.url, {})[name] = about
+    return [
+        (
+            ", ".join(models),
+            next(iter(models.values())),
+            read_counts(ledger_path(results.folder, url)),
+        )
+        for url, models in by_address.items()
+    ]
+
+
+def service_tables(results: Results) -> list[Table]:
+    rows = []
+    for names, about, counts in services(results):
+        figures = (counts.sent, counts.attacks, counts.checks, counts.resent, counts.requests)
+        cap = about.max_queries and f"{about.max_queries:,}"
+        rows.append((names, about.url, *(f"{figure:,}" for figure in figures), cap))
+    headings = "Model, Address, Images sent, By attacks, Our checks, Sent again, Requests, Cap"
+    note = (
+        "All that was ever sent from this results folder, by earlier runs too. Our checks measure "
+        "clean accuracy, confirm each success, and watch for a redeployed model."
+    )
+    return _prose("services", "Sent to services", headings, rows, notes=[note])
+
+
 def provenance_tables(results: Results) -> list[Table]:
     """Models, images, and the software and hardware."""
     models, images, machines = [], [], []
@@ -66,7 +98,7 @@ def provenance_tables(results: Results) -> list[Table]:
             more = len(sample.present) - len(names)
             order = ", ".join(names) + f" and {more} more" * (more > 0)
             images.append((cell.dataset, cell.target, chosen, size, order))
-        for record in (shard.record for shard in cell.shards):
+        for record in (shard.record for shard in cell.shards if shard.state == "finished"):
             how, threads = record.target, f"{record.threads} thread{'s' * (record.threads > 1)}"
             versions = ", ".join(map(" ".join, record.versions.items()))
             run_as = f"{how.backend}, batch {how.batch_size}"
@@ -94,5 +126,6 @@ def _model(
     if cell.sampled and cell.sampled.own_labels:
         agrees = "" if measured is cell.sampled else f"; {accuracy.text} as the target decides"
         accuracy = Entry(DASH, f"no labels{agrees}")
-    weights = Entry(about.weights, f"SHA-256 of the tensors {measured.weights_sha256[:16]}")
+    tensors = f"SHA-256 of the tensors {measured.weights_sha256[:16]}"
+    weights = Entry(about.weights, "" if about.url else tensors)
     return name, dataset, accuracy, weights, about.note

@@ -68,8 +68,9 @@ def _row(verdict: Verdict, budgets: list[int]) -> list[Entry]:
     longest = max(cell.budget for cell in done)
     figures = [survival(done, budget) if budget <= longest else None for budget in budgets]
     left = [shown(figure and figure.accuracy, percent) for figure in figures]
-    lacking = f"{gaps} of {len(verdict.black_box)} attacks missing" * (gaps > 0)
-    sizes = sorted({len(np.unique(cell.images)) for cell in done})
+    lack = "unfinished" if any(cell.cut_short for cell in verdict.black_box) else "missing"
+    lacking = f"{gaps} of {len(verdict.black_box)} attacks {lack}" * (gaps > 0)
+    sizes = sorted({cell.info.images - cell.untested for cell in done})
     fewer = f"{sizes[0]:,} by some attacks" * (len(sizes) > 1)
     count = Entry(f"{sizes[-1]:,}", lacking or fewer, gaps > 0)
     best, cost = cheapest(done)
@@ -81,7 +82,15 @@ def warnings(results: Results) -> list[str]:
     """Reasons why the first screen may flatter a target."""
     rows = verdicts(results, by_sample=True)
     found = [remark for verdict in rows if (remark := verdict.remark())]
-    if gaps := [cell for cell in results.cells if not cell.whole]:
+    found += [
+        f"{cell.attack} left {len(cell.unfinished):,} of {len(cell.all_rows):,} images unfinished "
+        f"on {cell.target} under {cell.threat}, as `max_queries` was reached or the job was "
+        "stopped. They do not count as having withstood, and the attack's own figures leave them "
+        "out. See logs/, and run the command again."
+        for cell in results.cells
+        if cell.cut_short
+    ]
+    if gaps := [cell for cell in results.cells if len(cell.seeds) < len(cell.info.jobs)]:
         found.append(
             f"{len(gaps)} of {len(results.cells)} results are missing, wholly or for some seeds, "
             "so targets may look stronger than they are. See logs/, and run the command again."

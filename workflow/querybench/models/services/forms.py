@@ -1,0 +1,163 @@
+"""What a service's answers look like, and how each becomes a row for the engine."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from querybench.core.answers import CLASS_NUMBERS, Answers, Kind, settle
+from querybench.core.classes import places, shown
+from querybench.core.images import Array
+from querybench.models.services.replies import Name, Reading
+from querybench.models.services.transport import MalformedError
+from querybench.support.errors import QuerybenchError
+from querybench.support.values import Frozen
+
+# Hugging Face calls a class that has no name LABEL_3.
+NUMBERED = re.compile(r"(?:label[_ ]?|class[_ ]?)?(\d{1,9})", re.IGNORECASE)
+# A float32 sum of probabilities tells no more than this about the rest.
+RESOLUTION = 1e-6
+
+
+class Form(Frozen):
+    """`style` is that of each reading. `names` are the data's classes. `step` is the unit to which
+    scores are rounded, if they are. `listed` says that scores come with their classes."""
+
+    style: str
+    kind: Kind
+    classes: int
+    names: list[str]
+    step: float
+    listed: bool
+    background: bool
+
+    @classmethod
+    def of(
+        cls,
+        readings: Sequence[Reading],
+        names: Sequence[str],
+        classes: int,
+        labels: Array | None,
+        kind: Kind | None,
+        background: bool,
+    ) -> Self:
+        """From those of varied images, the first of which have `labels`."""
+        first, values = readings[0], np.concatenate([each.values for each in readings])
+        step, listed = _step(values), first.shape == "named scores"
+        classes, whole = max(classes, len(names)), bool((values == values.round()).all())
+        if first.shape == "a class name":
+            kind = "labels"
+        elif listed:
+            shares = all(_are_shares(each.values, step, 0) for each in readings)
+            kind = kind or ("probabilities" if shares else "logits")
+        elif len(first.values) == 1 and not (whole and kind in (None, *CLASS_NUMBERS)):
+            shares = 0 <= values.min() <= values.max() <= 1
+            kind, classes = kind or ("probabilities" if shares else "logits"), 2
+        else:
+            rows = np.stack([each.values for each in readings])
+            found = settle(rows, labels, classes, kind)
+            rounded = (
+                not kind and found.kind == "logits" and all(_are_shares(r, step, 1) for r in rows)
+            )
+            kind = "probabilities" if rounded else found.kind
+            classes = found.classes - (background and kind not in CLASS_NUMBERS)
+        if listed and kind not in ("logits", "probabilities"):
+            raise QuerybenchError(f"answer_kind is {kind!r}, but the service gives named scores")
+        step = step if kind in ("logits", "probabilities") else 0.0
+        known = {"names": [*names], "step": step, "listed": listed, "background": background}
+        return cls.model_validate(known | {"style": first.style, "kind": kind, "classes": classes})
+
+    @property
+    def answers(self) -> Answers:
+        coarse = max(self.step, RESOLUTION * (self.listed and self.kind == "probabilities"))
+        return Answers(self.kind, self.classes, self.listed, coarse)
+
+
+def _step(values: Array) -> float:
+    digits = (n for n in range(7) if (values.astype(float).round(n).astype("f4") == values).all())
+    return next((10.0**-n for n in digits), 0.0) if len(values) else 0.0
+
+
+def _are_shares(row: Array, step: float, least: float) -> bool:
+    """Whether they add up to 1 at most, and to `least`, but for rounding."""
+    slack = 5e-3 + min(len(row) * step / 2, 0.5)
+    return bool(0 <= row.min() <= row.max() < 1.001 and least - slack <= row.sum() <= 1 + slack)
+
+
+class Rows:
+    """Makes rows of readings. `heard` has each name so far with its class, or -1."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self.heard: dict[Name, int] = {}
+
+    def row(self, reading: Reading) -> Array:
+        form, values = self.form, reading.values
+        if reading.style != form.style:
+            raise MalformedError(f"it has {reading.style}, and earlier replies had {form.style}")
+        if reading.shape == "a class name":
+            return np.array(self._numbers(reading.names), np.float32)
+        if form.kind in CLASS_NUMBERS:
+            if (values != values.round()).any():
+                raise MalformedError("earlier replies had class numbers, and this has fractions")
+            return values - form.background
+        if form.kind == "probabilities":
+            whole = not form.listed and len(values) > 1
+            if values.min() < 0 or values.max() > 1.001 or (whole and values.sum() < 0.4):
+                raise MalformedError(
+                    "earlier replies had probabilities, and this has not. If they are other "
+                    "scores, give the model `answer_kind: logits`"
+                )
+        if form.listed:
+            return self._filled(reading)
+        if len(values) == 1:
+            values = np.r_[1 - values if form.kind == "probabilities" else 0, values].astype("f4")
+        return self._floored(values[form.background :])
+
+    def _floored(self, values: Array) -> Array:
+        """The logarithm of a probability that was rounded to 0 would drown all else."""
+        return (
+            np.maximum(values, self.form.step / 4) if self.form.kind == "probabilities" else values
+        )
+
+    def _filled(self, reading: Reading) -> Array:
+        """A column for each class, and one for the best of all others. What is not listed is below
+        the least that is, and the best of it has at least an even share of what remains."""
+        form, values = self.form, self._floored(reading.values)
+        numbers = np.array(self._numbers(reading.names))
+        least, missing = float(values.min()), max(1, form.classes - len(values))
+        if form.kind == "probabilities":
+            rest = max(1 - reading.values.sum(dtype=float), form.step / 4, RESOLUTION / 10)
+            bound = min(least / 2, rest / missing)
+        else:
+            bound = -np.logaddexp(0, -least) - math.log(missing + 1)
+        row = np.full(form.classes + 1, bound, np.float32)
+        np.maximum.at(row, np.where((numbers < 0) | (numbers > form.classes), -1, numbers), values)
+        return row
+
+    def _numbers(self, names: Sequence[Name]) -> list[int]:
+        if new := sorted({name for name in names if name not in self.heard}, key=str):
+            found = places([*map(str, new)], self.form.names)
+            for name, place in zip(new, found, strict=True):
+                if numbered := place is None and NUMBERED.fullmatch(str(name)):
+                    place = int(numbered[1]) - self.form.background
+                self.heard[name] = -1 if place is None else place
+        return [self.heard[name] for name in names]
+
+    def check_names(self, expected: Sequence[int] | None = None) -> None:
+        """Refuse if the service names no class that we know, or none of those `expected`."""
+        strangers = [repr(name) for name, number in self.heard.items() if number < 0]
+        known, names = {*self.heard.values()} - {-1}, shown(self.form.names)
+        unheard = [number for number in expected or () if number not in known]
+        if not strangers or (known and not unheard):
+            return
+        ours = [repr(names[n]) for n in unheard or range(len(names)) if n < len(names)]
+        fault = (
+            f"never with {', '.join(ours[:6])}" if ours else "the classes here have only numbers"
+        )
+        raise QuerybenchError(
+            f"the service answers with {', '.join(strangers[:6])}, but {fault}. Give `classes`: "
+            "the service's name for each class, in the order of the labels"
+        )
