@@ -113,10 +113,10 @@ def our_rate(attack: str, url: str, way: str, images: Array, budget: int) -> flo
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--images", type=int, default=100)
-    options.add_argument("--budget", type=int, default=200)
-    options.add_argument("--peer-seconds", type=float, default=10)
+    options.add_argument("--budget", type=int, default=300)
+    options.add_argument("--peer-seconds", type=float, default=6)
     options.add_argument("--ways", nargs="+", default=["png", "array"])
-    options.add_argument("--attacks", nargs="+", default=["square", "hopskipjump", "boundary"])
+    options.add_argument("--attacks", nargs="+", default=["square", "hopskipjump"])
     arguments = options.parse_args()
     images = np.random.default_rng(1).integers(0, 256, (arguments.images, *SHAPE))
     images = images.astype(np.float32) / 255

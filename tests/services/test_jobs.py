@@ -1,6 +1,7 @@
 """Services in the workflow: the cap, outages, redeployment and secrets."""
 
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -185,11 +186,11 @@ def test_what_cannot_run_on_a_service():
             Plan(config(server, headers={"Key": "${NO_SUCH_TOKEN}"}))
 
 
-def test_the_manual_s_example_with_a_kill_and_failures(here):
+def test_the_manual_s_example_with_a_kill_and_failures(here, monkeypatch):
     def fault(number, _):
         return (
-            [(500, f"bad key {KEY}"), (429, ""), "drop", (200, b"[{")][number % 4]
-            if number % 25 == 0
+            [(500, f"bad key {KEY}"), (429, ""), "drop", (200, b"[{")][number // 10 % 4]
+            if number % 10 == 0
             else None
         )
 
@@ -199,13 +200,19 @@ def test_the_manual_s_example_with_a_kill_and_failures(here):
         settings["models"]["served"] |= {"url": server.url, "size": 6, "rate": 2000}
         settings["models"]["served"]["headers"] |= {"X-Tenant": "sesame"}
         (experiment,) = settings["experiments"].values()
-        experiment |= {"images": 16, "budget": 100, "attacks": "square"}
+        experiment |= {"images": 16, "budget": 50, "attacks": "square"}
+        monkeypatch.setenv("TOKEN", KEY)
+        assert not run(settings)
+        rows = table()
+        shutil.rmtree(RESULTS)
+        server.images.clear()
         (here / "mine.yaml").write_text(yaml.safe_dump(settings))
         project, server.fault = Project(here), fault
-        process = project.start("--printshellcmds", TOKEN=KEY)
-        wait_for(lambda: [*RESULTS.glob("jobs/*/*/answers-*")] and counts().attacks > 200, process)
+        process = project.start("--printshellcmds")
+        wait_for(lambda: [*RESULTS.glob("jobs/*/*/answers-*")] and counts().attacks > 100, process)
         kill(process)
-        output = project.run("--printshellcmds", TOKEN=KEY)
+        output = project.run("--printshellcmds")
+    pd.testing.assert_frame_equal(table(), rows)
     assert 0 <= counts().sent - len(server.images) <= 32 and counts().resent
     assert {headers["Authorization"] for headers in server.headers} == {f"Bearer {KEY}"}
     assert counts().attacks <= table()["queries"].sum() + 32

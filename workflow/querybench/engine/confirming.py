@@ -99,7 +99,11 @@ class Confirmer:
             scores = yield Call(target, moved, self.client)
             clear = task.margin(scores) > ROUNDING * np.abs(scores).max(axis=1)
             for candidate, first in compress(zip(moved, scores, strict=True), clear):
-                (alone,) = target.unpadded(candidate[None], self.client)
+                if target.remote:
+                    # Waiting for this one reply would hold up all other images.
+                    (alone,) = yield Call(target, candidate[None], self.client)
+                else:
+                    (alone,) = target.unpadded(candidate[None], self.client)
                 holds = bool(task.is_adversarial(alone.argmax()))
                 target.account_for(candidate, first, alone, holds)
                 if holds:

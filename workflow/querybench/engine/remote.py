@@ -51,6 +51,7 @@ class RemoteTarget(Target):
     """
 
     _tolerance = _repeats = JITTER
+    remote = True
 
     def _prepare(self, known: Known) -> None:
         model = self.network.network

@@ -70,6 +70,7 @@ class Target(Batched):
 
     # By how much another way of computing its scores may differ, and a second pass.
     _tolerance, _repeats = RECOMPUTED, REPEATED
+    remote = False
 
     def __init__(
         self, network: Reader, known: Known, workload: Workload, defence: Defence | None

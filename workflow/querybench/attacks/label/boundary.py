@@ -19,7 +19,6 @@ BLENDS = 50
     any_radius=True,
     method="random search",
     paper="Brendel, Rauber and Bethge, Decision-Based Adversarial Attacks (2018)",
-    on_grid=True,
 )
 def boundary(task: Task, sideways: Positive = 0.01, inward: Positive = 0.01) -> Search:
     """Step sideways on the sphere around the clean image, then inward, while still adversarial."""

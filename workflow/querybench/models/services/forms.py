@@ -65,6 +65,9 @@ class Form(Frozen):
             classes = found.classes - (background and kind not in CLASS_NUMBERS)
         if listed and kind not in ("logits", "probabilities"):
             raise QuerybenchError(f"answer_kind is {kind!r}, but the service gives named scores")
+        if kind == "probabilities" and whole:
+            # A model that is always sure shows nothing of its rounding.
+            step = 0.01
         step = step if kind in ("logits", "probabilities") else 0.0
         known = {"names": [*names], "step": step, "listed": listed, "background": background}
         return cls.model_validate(known | {"style": first.style, "kind": kind, "classes": classes})

@@ -72,10 +72,8 @@ class Transport:
         for name, value in self._given.items():
             if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and re.fullmatch(r"[ -~]+", value)):
                 raise QuerybenchError(f"the header {name!r} is empty, or not one line of ASCII")
-        # uvicorn closes a connection that has been idle for five seconds.
-        limits = httpx2.Limits(max_connections=None, keepalive_expiry=4)
-        own = {"User-Agent": f"querybench/{__version__}", "Accept-Encoding": "identity"}
-        self._client = httpx2.Client(headers=own, timeout=keys.timeout, limits=limits)
+        self._tls = httpx2.create_ssl_context()
+        self._client = self._new_client()
         self._turn, self._room = threading.Lock(), threading.Condition()
         self._window, self._flying = float(keys.connections), 0
         self._stopped = threading.Event()
@@ -92,7 +90,16 @@ class Transport:
 
     def disconnect(self) -> None:
         """It connects again when it is used."""
-        self._client._transport.close()
+        self._client.close()
+        self._client = self._new_client()
+
+    def _new_client(self) -> httpx2.Client:
+        # uvicorn closes a connection that has been idle for five seconds.
+        limits = httpx2.Limits(max_connections=None, keepalive_expiry=4)
+        own = {"User-Agent": f"querybench/{__version__}", "Accept-Encoding": "identity"}
+        return httpx2.Client(
+            headers=own, timeout=self.keys.timeout, limits=limits, verify=self._tls
+        )
 
     def get[T](self, url: httpx2.URL, read: Read[T]) -> T | None:
         """Nothing if the service has no such page."""
