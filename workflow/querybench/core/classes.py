@@ -1,6 +1,7 @@
 """Class names: ImageNet's, and telling which of one list each of another is."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -52,7 +53,7 @@ def places(names: Sequence[str], among: Sequence[str]) -> list[int | None]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name.casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
 def _table(forms: Iterable[list[str]]) -> dict[str, int | None]:

@@ -1,9 +1,10 @@
 """Networks by name from timm, torchvision, pytorchcv and RobustBench."""
 
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import torch
 from filelock import FileLock
@@ -17,6 +18,9 @@ from querybench.support.errors import QuerybenchError, unknown
 from querybench.support.files import cache_folder
 
 TIMM_MODES = {"center": "crop", "squash": "squash", "border": "pad"}
+
+# RobustBench imports these for its own attacks and lists of images.
+UNUSED = ("pkg_resources", "autoattack", "autoattack.state")
 
 
 def from_zoo(spec: ModelSpec, args: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
@@ -54,13 +58,18 @@ def from_zoo(spec: ModelSpec, args: dict[str, Any]) -> tuple[nn.Module, dict[str
 
 def _from_robustbench(name: str, args: dict[str, Any]) -> nn.Module:
     """Its package builds the network and fetches the file, but our reader opens that."""
+    absent = [each for each in UNUSED if each not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent, Mock()))
     try:
         from robustbench import utils
     except ModuleNotFoundError as error:
         raise QuerybenchError(
             f"it needs {error.name}. RobustBench pins an old timm, so `pip install --no-deps "
-            "robustbench pyautoattack`, and then `pip install gdown geotorch torchdiffeq`"
+            "robustbench`, and then `pip install gdown geotorch torchdiffeq`"
         ) from None
+    finally:
+        for each in absent:
+            del sys.modules[each]
     args = {"dataset": "cifar10", "threat_model": "Linf"} | args
     known = utils.all_models[utils.BenchmarkDataset(args["dataset"])]
     if name not in (known := known[utils.ThreatModel(args["threat_model"])]):
