@@ -16,6 +16,7 @@ from querybench.config import schema
 from querybench.core.threat import Threat
 from querybench.planning.plan import Plan
 from querybench.support.locations import WORKFLOW
+from servers import Mock, top
 
 PAGES = [WORKFLOW / "README.md", *(WORKFLOW / "docs").glob("*.md")]
 
@@ -29,6 +30,13 @@ def write_examples(page, folder):
 def test_python(here):
     write_examples("python.md", here)
     assert runpy.run_path("example.py")["result"].table["success"].any()
+
+
+def test_a_service(here):
+    write_examples("services.md", here)
+    with Mock(shown=top) as server:
+        found = runpy.run_path("served.py")["attack"](server.url, *toys.data(toys.Linear()))
+    assert found.table["queries"].gt(0).all()
 
 
 def test_probes(here):
@@ -57,7 +65,7 @@ def test_no_example_escapes_these_tests():
     text = "".join(page.read_text() for page in PAGES)
     assert sorted(re.findall(r"```(?:yaml|python)(?: title=\"(.+)\")?", text)) == [
         *("authors.yaml", "example.py", "mine.yaml", "more.yaml"),
-        *("my_attacks.py", "my_estimate.py", "nets.py", "served.yaml", "sweep.yaml"),
+        *("my_attacks.py", "my_estimate.py", "nets.py", "served.py", "served.yaml", "sweep.yaml"),
     ]
 
 

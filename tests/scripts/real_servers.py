@@ -152,7 +152,8 @@ def serving(name, home, work):
             time.sleep(0.5)
         yield f"http://127.0.0.1:{port}"
     finally:
-        os.killpg(process.pid, signal.SIGKILL)
+        os.killpg(process.pid, signal.SIGTERM)
+        process.wait()
 
 
 def rows(folder, datasets, model, eight_bit=False):

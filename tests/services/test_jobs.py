@@ -28,7 +28,7 @@ from querybench.store.records import AttackSpec
 from querybench.store.results import Results
 from querybench.support.ledger import read_counts
 from querybench.support.locations import RESULTS, WORKFLOW
-from servers import NAMES, Mock, top
+from servers import NAMES, Mock, softmax, top
 
 MODEL = toys.Linear()
 IMAGES, LABELS = toys.data(MODEL, 40)
@@ -173,6 +173,16 @@ def test_a_class_that_the_service_calls_something_else(capsys):
         settings["datasets"]["photos"]["classes"] = NAMES
         check(settings, 40)
     assert "100.0% right" in capsys.readouterr().out
+
+
+def test_scores_that_hide_small_steps_are_marked_and_labels_are_noticed_by_check():
+    with Mock(shown=lambda row: np.round(softmax([3 * x for x in row]), 2).tolist()) as server:
+        run(config(server, {"attacks": "square", "budget": 5}))
+        assert table("verdict")["blinded"].all()
+        assert "blinds score-based" in " ".join((RESULTS / "summary.txt").read_text().split())
+        server.shown = lambda row: int(np.argmax(row))
+        with pytest.raises(QuerybenchError, match="would stop the run"):
+            check(config(server), 10)
 
 
 def test_what_cannot_run_on_a_service():

@@ -118,9 +118,10 @@ def best(row):
         lambda row: {"result": {"probabilities": [softmax(row)]}},
         by_name,
         lambda row: top(row, 4)[::-1],
+        lambda row: [each | {"score": f"{100 * each['score']}%"} for each in top(row, 4)],
         lambda row: [[name.upper(), score] for name, score in by_name(row).items()],
         lambda row: {"Labels": [{"Name": n, "Confidence": s} for n, s in by_name(row).items()]},
-        lambda row: {"classes": [3, 2, 1, 0], "scores": softmax(row)[::-1]},
+        lambda row: {"top_idx": [3, 2, 1, 0], "scores": softmax(row)[::-1]},
         lambda row: top(row, 4, [f"LABEL_{number}" for number in range(4)]),
     ],
 )
@@ -190,6 +191,31 @@ def test_a_name_that_is_not_in_the_data_is_another_class():
         served(Mock(shown=top), **PNG)
 
 
+def test_a_passing_error_that_looks_like_a_class_reaches_no_attack():
+    def fault(number, _):
+        return number % 9 == 0 and (200, {"label": "error", "score": 0.0})
+
+    found = served(Mock(shown=lambda row: top(row, 1)[0], fault=fault), classes=NAMES, **PNG)
+    steady = served(Mock(shown=lambda row: top(row, 1)[0]), classes=NAMES, **PNG)
+    pd.testing.assert_frame_equal(found.table, steady.table)
+
+
+def test_no_class_below_a_threshold_is_not_the_true_class():
+    def shown(row):
+        return {"Labels": [each for each in top(row) if each["score"] > 0.6]}
+
+    table = served(Mock(shown=shown), classes=NAMES, **PNG).table
+    assert table["adversarial_class"][table["queries"] > 0].eq(4).any()
+    assert table["success"].sum() >= run(MODEL, quantize=True).table["success"].sum()
+
+
+def test_sorted_scores_alone_and_a_misspelt_class_are_refused():
+    with pytest.raises(QuerybenchError, match="always sorted"):
+        served(Mock(shown=lambda row: sorted(softmax(row))[::-1]), **ARRAY)
+    with pytest.raises(QuerybenchError, match="'bee', but never with 'beee'"):
+        served(Mock(shown=top), classes=["ant", "beee", "cow", "dog"], **ARRAY)
+
+
 @given(st.lists(st.floats(-20, 20), min_size=4, max_size=4), st.integers(1, 3), st.booleans())
 def test_a_missing_score_is_below_all_that_are_listed(row, count, logits):
     listed = top(row, count)
@@ -247,7 +273,10 @@ def test_attacks_on_the_grid_send_real_8_bit_images_and_keep_their_strength(name
     options = {"budget": 200, "norm": norm, "epsilon": 0.5 if norm == "l2" else 0.06}
     found, exact = run(watched, name, quantize=True, **options), run(MODEL, name, **options)
     assert found.table["success"].sum() >= exact.table["success"].sum() - 1
-    levels = np.array(watched.seen[-found.table["queries"].max() :]) * 255
+    levels = (
+        np.array(watched.seen[-(found.table["queries"] - found.table["skipped_queries"]).max() :])
+        * 255
+    )
     assert np.allclose(levels, np.rint(levels), atol=1e-4)
 
 

@@ -1,10 +1,12 @@
 """`querybench check`: what the pipeline understands of each model and data set, with no attack."""
 
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from querybench.core.answers import Answers
 from querybench.datasets.splits import Split, open_split
 from querybench.models.classifier import Classifier
 from querybench.models.loading import load_model
@@ -16,7 +18,7 @@ from querybench.reporting.statistics.intervals import share_bounds
 from querybench.steps.fetching import fetch_now
 from querybench.steps.fitness import check_fit, check_surrogate_order, class_names
 from querybench.steps.predictions import Predictor, predicting
-from querybench.steps.preflight import check_accuracy
+from querybench.steps.preflight import check_accuracy, refuse_scores
 from querybench.steps.surrogates import guiding
 from querybench.support.errors import QuerybenchError
 from querybench.support.locations import RESULTS
@@ -47,7 +49,10 @@ def check(config: Mapping[str, Any], count: int) -> None:
         try:
             if _is_ready(plan, steps[records[0]].inputs, target):
                 ready = (s.spec for name, s in guides.items() if _is_ready(plan, s.inputs, name))
-                _check_target(steps[records[0]], ready, count)
+                answers = _check_target(steps[records[0]], ready, count)
+                for cell in plan.cells if answers.label_only else ():
+                    if cell.sample in records:
+                        refuse_scores(cell, answers.kind)
         except QuerybenchError as error:
             _line("Fault", masked(str(error)))
             faults += 1
@@ -63,20 +68,21 @@ def _is_ready(plan: Plan, inputs: Sequence[str], who: str) -> bool:
     return not untrained
 
 
-def _check_target(step: Step[SampleSpec], guides: Iterable[CheckSpec], count: int) -> None:
+def _check_target(step: Step[SampleSpec], guides: Iterable[CheckSpec], count: int) -> Answers:
     spec = step.spec
     model = load_model(spec.target.model)
     split = open_split(spec.dataset, "test", model.classes)
     indices = split.order[:count].tolist()
     _line("Data", "; ".join([f"{len(split.order):,} images", *split.dataset.notes]))
-    with predicting(model, spec.target.defence, split) as predictor:
+    with _telling_cost(model), predicting(model, spec.target.defence, split) as predictor:
         if not split.labelled:
             split = predictor.split = split.with_answers(predictor.predictions(indices))
             indices = split.order.tolist()
         names = class_names(split, predictor.target.classes)
-        _line("Classes", _classes(split, names))
+        form = model.endpoint and model.endpoint.rows and model.endpoint.rows.form
+        _line("Classes", _classes(split, names, bool(form and "name" in form.style)))
         _line("Input", _input(model, split))
-        _line("Answers", _answers(predictor))
+        _line("Answers", _answers(predictor) + (f"; read as {form.style}" if form else ""))
         _line("Accuracy", _accuracy(predictor, indices) if split.labelled else "unknown: no labels")
         picture = RESULTS / "previews" / f"{step.folder.name}.png"
         _draw(picture, predictor, indices[:PICTURED], names)
@@ -86,10 +92,6 @@ def _check_target(step: Step[SampleSpec], guides: Iterable[CheckSpec], count: in
             correct = len(predictor.correct(indices))
             check_accuracy(model.spec.name, model.spec.accuracy, correct, len(indices))
         target, shape = predictor.target, split.images(indices[:1], model.geometry).shape[1:]
-    if model.endpoint:
-        _line(
-            "Sent", f"{model.endpoint.transport.sent:,} images, which count towards `max_queries`"
-        )
     classes = max(2, split.class_count) if target.label_only else target.classes
     for each in guides:
         guide = load_model(each.model).align(model.classes or names)
@@ -97,6 +99,16 @@ def _check_target(step: Step[SampleSpec], guides: Iterable[CheckSpec], count: in
             kind = "right" if split.labelled else "as the target decides"
             _line("Surrogate", f"{each.model.name}: {_accuracy(predictor, indices, kind)}")
             check_surrogate_order(guide, predictor, indices)
+    return target.answers
+
+
+@contextmanager
+def _telling_cost(model: Classifier) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if endpoint := model.endpoint:
+            _line("Sent", f"{endpoint.transport.sent:,} images, which count towards `max_queries`")
 
 
 def _line(head: str, text: str) -> None:
@@ -108,12 +120,13 @@ def _name(names: Sequence[str], number: int) -> str:
     return names[number] if 0 <= number < len(names) else str(number)
 
 
-def _classes(split: Split, names: Sequence[str]) -> str:
+def _classes(split: Split, names: Sequence[str], named: bool) -> str:
     dataset = split.dataset
     present = sorted({*dataset.labels[dataset.labels >= 0].tolist()})
     listed = (" ".join(dict.fromkeys([str(n), _name(names, n)])) for n in present[:LISTED_CLASSES])
     more = len(present) - LISTED_CLASSES
     basis = BASES.get(dataset.basis) or f"assumed to be in {ORDERS[dataset.order]}"
+    basis = "matched to the service's answers by name" if named else basis
     return f"{len(present):,}, {basis}: {', '.join(listed)}" + f" and {more:,} more" * (more > 0)
 
 
@@ -131,6 +144,8 @@ def _input(model: Classifier, split: Split) -> str:
     given = [f"{key} {_value(value)}" for key, value in inside.items() if value]
     given += ["no normalisation"] * (not model.rescales) + ["rounding to 8 bits"] * model.eight_bit
     size = " x ".join(map(str, shape))
+    if model.endpoint and model.endpoint.wire.files:
+        return ", ".join([*steps, f"attacked at {size}", "sent as PNG"])
     return f"{', '.join([*steps, f'attacked at {size}'])}; then, inside: {', '.join(given)}"
 
 
@@ -141,7 +156,6 @@ def _value(value: Any) -> str:
 def _answers(predictor: Predictor) -> str:
     target, reader = predictor.target, predictor.target.network
     words = [target.answers.kind + f" for {target.classes:,} classes" * (not target.label_only)]
-    words += ["for the classes that it lists"] * target.answers.listed
     words += [f"rounded to {target.answers.step:g}"] * (target.answers.step > 1e-6)
     words += ["from one number, for the second class"] * bool(reader.single)
     words += [f"from the output {reader.part!r}"] * (reader.part is not None)

@@ -65,7 +65,7 @@ class RemoteTarget(Target):
         if remembered := self.endpoint.remembered:
             self.fingerprint, form = remembered, Form.model_validate_json(remembered["form"].item())
             self.endpoint.recall(form)
-            self.answers = form.answers
+            self.answers, self.endpoint.random = form.answers, len(remembered["answers"]) > 1
             if self.one_at_a_time or remembered["one_at_a_time"]:
                 self._one_at_a_time()
             self._ask_canaries()
@@ -108,6 +108,7 @@ class RemoteTarget(Target):
             endpoint.largest = 1
             steady = self.one_at_a_time = self._alike(first := ask(probes), ask(probes))
             endpoint.largest = 1 if steady else largest
+        endpoint.random = not steady
         answers = np.stack([first, *(ask(probes) for _ in range(0 if steady else REPEATS - 1))])
         learnt = {"form": form.model_dump_json(), "one_at_a_time": self.one_at_a_time}
         return {"probes": probes, "answers": answers} | {k: np.array(v) for k, v in learnt.items()}
@@ -172,8 +173,8 @@ class RemoteTarget(Target):
             if self.workload.replay:
                 self.workload.replay.clear()
             raise RedeployedError(
-                "the service no longer answers as it did, so its model has been changed. Nothing "
-                "that it said since the last check is kept; a new run attacks the new model"
+                "the service no longer answers as it did, so its model has been changed. No "
+                "answer of the new model has been stored; a new run attacks it afresh"
             )
 
     def finish_checks(self) -> None:

@@ -137,7 +137,8 @@ def _headline(verdict: Verdict) -> str:
         line += "\nUnfinished images do not count as having withstood."
     if any(cell.random for cell in verdict.cells):
         line += "\nThe target answers at random, so only confirmed successes count."
-    return "\n".join([line, *textwrap.wrap(verdict.remark() or "", 100)])
+    remarks = filter(None, [verdict.remark(), *verdict.doubts()])
+    return "\n".join([line, *(textwrap.fill(remark, 100) for remark in remarks)])
 
 
 def _printed(cell: Cell) -> dict[str, str]:

@@ -81,6 +81,8 @@ def _identify_service(use: ModelUse, model: Classifier, known: Known) -> Path:
         except CapError:
             # With nothing to spend, no new answers can be mixed with the old.
             return file.parent
+    if model.endpoint.remembered:
+        print(f"Model {model.spec.name!r} has been changed, so it is attacked afresh.", flush=True)
     model.endpoint.remembered = None
     with open_models(model, [], known) as models:
         assert isinstance(models.target, RemoteTarget)

@@ -16,8 +16,6 @@ from querybench.steps.predictions import Predictor
 from querybench.support.errors import QuerybenchError, at
 
 ACCURACY_IMAGES, NORMALISING_IMAGES = 300, 100
-# A service should name the class of so many images at least once.
-NAMED_IMAGES = 5
 # Fewer images that turn right cannot be three standard errors.
 TELLING = 9
 # The usual ways to normalise, each with its mean and std.
@@ -52,8 +50,7 @@ def check_fit(model: Classifier, predictor: Predictor, indices: list[int]) -> No
             return
         if model.endpoint and model.endpoint.rows and not spec.accuracy:
             predictor.predictions(indices)
-            counts = Counter(split.dataset.labels[indices].tolist())
-            model.endpoint.rows.check_names([n for n in counts if counts[n] >= NAMED_IMAGES])
+            model.endpoint.rows.check_names(split.dataset.labels[indices])
         background = spec.background is None and not model.classes
         check_numbering(split, indices, predictor.predictions, outputs, background)
         if (most := split.dataset.labels.max()) >= target.classes:

@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from querybench.core.answers import as_kind
+from querybench.core.answers import Kind, as_kind
 from querybench.reporting.statistics.intervals import share_bounds
 from querybench.store.plan import PlannedCell, StoredPlan
 from querybench.store.records import Accuracy, Sample
@@ -29,13 +29,18 @@ def check_plan(path: Path, passed: Path) -> None:
     passed.write_text(path.name, encoding="utf-8")
 
 
-def _check_cell(cell: PlannedCell, sample: Sample) -> None:
-    if sample.labels_only and not cell.traits.label_only:
+def refuse_scores(cell: PlannedCell, kind: Kind | None) -> None:
+    """For a target that gives only labels."""
+    if not cell.traits.label_only:
         raise QuerybenchError(
-            f"model {cell.model!r} gives only labels{as_kind(sample.answers)}, but "
-            f"{cell.attack} needs scores; give the model `labels_only: true` to leave such "
-            "attacks out"
+            f"model {cell.model!r} gives only labels{as_kind(kind)}, but {cell.attack} needs "
+            "scores; give the model `labels_only: true` to leave such attacks out"
         )
+
+
+def _check_cell(cell: PlannedCell, sample: Sample) -> None:
+    if sample.labels_only:
+        refuse_scores(cell, sample.answers)
     aim = cell.goal.target_class
     if isinstance(aim, int) and aim >= sample.classes:
         raise QuerybenchError(

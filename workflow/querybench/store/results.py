@@ -173,6 +173,8 @@ class Cell:
 
     def class_name(self, number: int) -> str:
         names = self.sample.class_names
+        if number >= self.sample.classes:
+            return "another class, or none"
         return names[number] if number < len(names) else str(number)
 
 

@@ -13,7 +13,7 @@ from querybench.core.images import Array
 from querybench.models.graphs import Graph
 from querybench.models.services.forms import Form, Rows
 from querybench.models.services.protocols import PROTOCOLS, parsed
-from querybench.models.services.replies import Finder, Reading
+from querybench.models.services.replies import NO_CLASS, Finder, Reading
 from querybench.models.services.transport import (
     MalformedError,
     Request,
@@ -26,6 +26,8 @@ from querybench.support.ledger import CapError, Counts, Ledger
 
 # A request holds at most so many images, and so many values: about 3 MB of JSON.
 BATCH, VALUES = 32, 2**18
+# An unknown name is believed once it has come again so often.
+REPEATS = 2
 # Given the places of some images in their batch, and their rows.
 type Keep = Callable[[range, list[Any]], None]
 
@@ -34,6 +36,7 @@ class Endpoint(Graph):
     """`largest` is the most images for a request, and falls when one is refused for its size.
 
     `remembered` is the fingerprint that its answers are to be held to, if there is one yet.
+    `random` says that they need not repeat.
     """
 
     def __init__(self, spec: ModelSpec, ledger: Ledger) -> None:
@@ -60,6 +63,7 @@ class Endpoint(Graph):
             )
         self.largest = int(min(spec.batch or BATCH, self.most, wire.most)) if wire.batches else 1
         self.rows: Rows | None = None
+        self.random = False
         self.remembered: dict[str, Array] | None = None
         self._proven, self._trial = 1, threading.Lock()
         self._pool = ThreadPoolExecutor(spec.connections)
@@ -72,20 +76,25 @@ class Endpoint(Graph):
     ) -> Array:
         """Settle the form of its answers, and give their rows. A wrong config costs one image."""
         spec, self._finder = self.spec, Finder(self.spec.output, bool(names))
-        (first,) = self._start(images[:1], lambda reading: reading)()
+        self.rows = None
+        styles: list[str] = []
 
         def alike(reading: Reading) -> Reading:
-            if reading.style != first.style:
-                raise MalformedError(f"it has {reading.style}, and the first had {first.style}")
+            styles.extend([reading.style] * (reading is not NO_CLASS and not styles))
+            if reading is not NO_CLASS and reading.style != styles[0]:
+                raise MalformedError(f"it has {reading.style}, and the first had {styles[0]}")
             return reading
 
-        readings = [first, *self._start(images[1:], alike)()]
-        self.recall(
-            Form.of(readings, names, classes, labels, spec.answer_kind, bool(spec.background))
-        )
+        readings = [
+            each for some in (images[:1], images[1:]) for each in self._start(some, alike)()
+        ]
+        background = bool(spec.background)
+        self.recall(Form.of(readings, names, classes, labels, spec.answer_kind, background))
         assert self.rows
         rows = np.stack([*map(self.rows.row, readings)])
-        self.rows.check_names()
+        self.rows.check_names(None if spec.accuracy else labels)
+        if doubted := [n for n, each in enumerate(readings) if self.rows.doubted(each)]:
+            rows[doubted] = self._start(images[doubted], self.rows.row)()
         return rows
 
     def start(
@@ -108,17 +117,35 @@ class Endpoint(Graph):
         if not self.spec.batch and len(batch):
             self.largest = min(self.largest, max(1, VALUES // batch[0].size))
 
-        def send(places: range, again: bool) -> list[T]:
-            def read(body: bytes, headers: Mapping[str, str]) -> list[T]:
-                rows = self.wire.rows(body, headers, len(places))
-                return [convert(self._finder.read(row)) for row in rows]
+        def post(places: range, counts: Counts) -> list[tuple[Reading, T]]:
+            def read(body: bytes, headers: Mapping[str, str]) -> list[tuple[Reading, T]]:
+                readings = map(self._finder.read, self.wire.rows(body, headers, len(places)))
+                return [(each, convert(each)) for each in readings]
 
-            own = sum(attacks[places.start : places.stop])
-            counts = Counts(resent=len(places)) if again else Counts(own, len(places) - own)
             body, headers = self.wire.request(batch[places.start : places.stop])
             request = Request(body, headers, counts, reserve, len(places) > self._proven)
-            keep(places, rows := self.transport.post(request, read))
+            found = self.transport.post(request, read)
             self._proven = max(self._proven, len(places))
+            return found
+
+        def repeated(place: int, reading: Reading, row: T) -> T:
+            """A passing error that looks like a class must not reach an attack."""
+            repeats = 0
+            while self.rows and not self.random and (name := self.rows.doubted(reading)):
+                if repeats == REPEATS:
+                    self.rows.trusted.setdefault(name, True)
+                    break
+                ((reading, row),) = post(range(place, place + 1), Counts(resent=1))
+                repeats += 1
+                if reading.best != name:
+                    self.rows.trusted[name] = False
+            return row
+
+        def send(places: range, again: bool) -> list[T]:
+            own = sum(attacks[places.start : places.stop])
+            counts = Counts(resent=len(places)) if again else Counts(own, len(places) - own)
+            found = zip(places, post(places, counts), strict=True)
+            keep(places, rows := [repeated(place, *each) for place, each in found])
             return rows
 
         parts = [

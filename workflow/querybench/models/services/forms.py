@@ -1,7 +1,9 @@
 """What a service's answers look like, and how each becomes a row for the engine."""
 
+import difflib
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
@@ -10,7 +12,7 @@ import numpy as np
 from querybench.core.answers import CLASS_NUMBERS, Answers, Kind, settle
 from querybench.core.classes import places, shown
 from querybench.core.images import Array
-from querybench.models.services.replies import Name, Reading
+from querybench.models.services.replies import NO_CLASS, Name, Reading
 from querybench.models.services.transport import MalformedError
 from querybench.support.errors import QuerybenchError
 from querybench.support.values import Frozen
@@ -19,6 +21,8 @@ from querybench.support.values import Frozen
 NUMBERED = re.compile(r"(?:label[_ ]?|class[_ ]?)?(\d{1,9})", re.IGNORECASE)
 # A float32 sum of probabilities tells no more than this about the rest.
 RESOLUTION = 1e-6
+# A class that is never named is suspect if it has so many images, or a name so like another.
+NAMED_IMAGES, ALIKE = 5, 0.8
 
 
 class Form(Frozen):
@@ -44,6 +48,8 @@ class Form(Frozen):
         background: bool,
     ) -> Self:
         """From those of varied images, the first of which have `labels`."""
+        if not (readings := [each for each in readings if each is not NO_CLASS]):
+            raise QuerybenchError("all of the service's answers are empty")
         first, values = readings[0], np.concatenate([each.values for each in readings])
         step, listed = _step(values), first.shape == "named scores"
         classes, whole = max(classes, len(names)), bool((values == values.round()).all())
@@ -57,6 +63,11 @@ class Form(Frozen):
             kind, classes = kind or ("probabilities" if shares else "logits"), 2
         else:
             rows = np.stack([each.values for each in readings])
+            if len(rows) > 8 and rows.shape[1] > 2 and not whole and (np.diff(rows) < 0).all():
+                raise QuerybenchError(
+                    f"the service's {first.style} are always sorted, and no classes come with "
+                    "them. Give the model `answer`, the path to its scores or to its label"
+                )
             found = settle(rows, labels, classes, kind)
             rounded = (
                 not kind and found.kind == "logits" and all(_are_shares(r, step, 1) for r in rows)
@@ -90,14 +101,28 @@ def _are_shares(row: Array, step: float, least: float) -> bool:
 
 
 class Rows:
-    """Makes rows of readings. `heard` has each name so far with its class, or -1."""
+    """Makes rows of readings. `heard` has each name so far with its class, or -1.
+
+    `trusted` says of an unknown name whether it has always come again when asked again.
+    """
 
     def __init__(self, form: Form) -> None:
         self.form = form
         self.heard: dict[Name, int] = {}
+        self.trusted: dict[Name, bool] = {}
+
+    def doubted(self, reading: Reading) -> Name | None:
+        """An unknown name in first place may be an error, until it has been seen to repeat."""
+        best = reading.best
+        return best if best and self.heard[best] < 0 and not self.trusted.get(best) else None
 
     def row(self, reading: Reading) -> Array:
         form, values = self.form, reading.values
+        if reading is NO_CLASS:
+            if not (form.listed or form.kind == "labels"):
+                raise MalformedError("an image's answer is empty")
+            lone = reading._replace(values=np.ones(1, np.float32))
+            return self._filled(lone) if form.listed else np.array(self._numbers(lone.names), "f4")
         if reading.style != form.style:
             raise MalformedError(f"it has {reading.style}, and earlier replies had {form.style}")
         if reading.shape == "a class name":
@@ -149,11 +174,18 @@ class Rows:
                 self.heard[name] = -1 if place is None else place
         return [self.heard[name] for name in names]
 
-    def check_names(self, expected: Sequence[int] | None = None) -> None:
-        """Refuse if the service names no class that we know, or none of those `expected`."""
-        strangers = [repr(name) for name, number in self.heard.items() if number < 0]
+    def check_names(self, labels: Array | None) -> None:
+        """Of the images so far. Refuse if the service seems to have other names for them."""
+        unknown = [str(name) for name, number in self.heard.items() if number < 0]
         known, names = {*self.heard.values()} - {-1}, shown(self.form.names)
-        unheard = [number for number in expected or () if number not in known]
+        strangers = [repr(name) for name in unknown if name not in NO_CLASS.names]
+        counts = Counter([] if labels is None else labels.tolist())
+        unheard = [
+            number
+            for number in sorted(counts.keys() - known)
+            if counts[number] >= NAMED_IMAGES
+            or (number < len(names) and difflib.get_close_matches(names[number], unknown, 1, ALIKE))
+        ]
         if not strangers or (known and not unheard):
             return
         ours = [repr(names[n]) for n in unheard or range(len(names)) if n < len(names)]

@@ -17,6 +17,7 @@ LABELS = re.compile(
     r"(name|id|index|idx)?s?|(displayname|indice)s?|(?P<doubtful>name|description|index|id)s?"
 )
 WRAPPERS = re.compile(r".*(label|class(e)?|prediction|result|output|annotation|data|top(k|\d+))s?")
+WRITTEN = re.compile(r"(-?\d+\.?\d*(?:[eE][-+]?\d+)?) ?(%?)")
 DEEPEST = 8
 type Name = str | int
 
@@ -24,16 +25,27 @@ type Name = str | int
 class Reading(NamedTuple):
     """`path` has the keys that led to it. `names` are those of the classes that it lists."""
 
-    shape: Literal["numbers", "a class name", "named scores"]
+    shape: Literal["numbers", "a class name", "named scores", "no class"]
     path: tuple[str, ...]
     values: Array
     names: Sequence[Name] = ()
+
+    @property
+    def best(self) -> Name | None:
+        """The name or number of the class that it gives first place, if it has names."""
+        return (
+            self.names[int(self.values.argmax()) if len(self.values) else 0] if self.names else None
+        )
 
     @property
     def style(self) -> str:
         """What all answers of one service have in common."""
         what = f"{len(self.values)} numbers" if self.shape == "numbers" else self.shape
         return what + f" under {'.'.join(self.path)!r}" * bool(self.path)
+
+
+# As when no score reaches a service's threshold.
+NO_CLASS = Reading("no class", (), np.empty(0), ["(no class)"])
 
 
 def _is_number(value: Any) -> bool:
@@ -58,7 +70,11 @@ def _listing(path: tuple[str, ...], names: Sequence[Any], scores: Sequence[Any])
     if not (names and all(map(_is_name, names))):
         raise MalformedError("a class has neither a name nor a number")
     given = [name if isinstance(name, str) else int(name) for name in names]
-    return Reading("named scores", path, _numbers(scores), given)
+    texts = (isinstance(score, str) and WRITTEN.fullmatch(score) for score in scores)
+    values = [
+        float(t[1]) / (100 if t[2] else 1) if t else s for t, s in zip(texts, scores, strict=True)
+    ]
+    return Reading("named scores", path, _numbers(values), given)
 
 
 @dataclass
@@ -74,6 +90,8 @@ class Finder:
             return Reading("a class name", path, np.empty(0), [value])
         if _is_number(value):
             return Reading("numbers", path, _numbers([value]))
+        if value == []:
+            return NO_CLASS
         if not (value and isinstance(value, list | dict) and depth < DEEPEST):
             raise MalformedError("an image's answer is empty, or holds neither scores nor a class")
         if isinstance(value, dict):
@@ -122,7 +140,8 @@ class Finder:
             if isinstance(column, list) and column and _is_number(column[0]):
                 beside = {k: value[k] for k in inner if k != key and isinstance(value[k], list)}
                 firsts = {k: each[0] for k, each in beside.items() if len(each) == len(column)}
-                if label := self._label_key(firsts):
+                whole = [k for k in firsts if {*map(type, value[k])} in ({int}, {str})]
+                if label := self._label_key(firsts) or (whole[0] if len(whole) == 1 else None):
                     return _listing((*path, key), value[label], column)
             return key
         usual = [key for key in inner if WRAPPERS.fullmatch(_plain(key))]
@@ -130,6 +149,9 @@ class Finder:
             return usual[0]
         if label := self._label_key(value):
             return self._records([value], path) if self._score_key(value) else label
+        absent = [key for key, each in value.items() if each in ([], None)]
+        if any(LABELS.fullmatch(_plain(key)) for key in absent):
+            return NO_CLASS
         if len(inner) == 1 or (len(value) == 1 and self._score_key(value)):
             return [*inner, *value][0]
         if inner or not all(_is_number(each) or each is None for each in value.values()):

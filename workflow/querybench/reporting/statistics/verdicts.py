@@ -13,7 +13,7 @@ from querybench.reporting.statistics.intervals import Estimate, share_bounds
 from querybench.reporting.statistics.measures import together
 from querybench.store.results import Cell, Results, grouped
 
-FAR_APART = 0.1
+FAR_APART, FLAT_SHARE = 0.1, 0.25
 
 
 class Survival(NamedTuple):
@@ -82,6 +82,30 @@ class Verdict:
         sample = self.cells[0].sampled
         return sample.correct / len(sample.unfiltered) if sample and not self.unlabelled else None
 
+    @property
+    def blinded(self) -> bool:
+        """Whether a score-based attack ran on scores that small changes often do not move."""
+        flat = ((cell.sampled and cell.sampled.flat_share) or 0 for cell in self.black_box)
+        return max(flat, default=0) >= FLAT_SHARE and any(c.sees == "scores" for c in self.cells)
+
+    def doubts(self) -> list[str]:
+        """What a reader of the figure must know about the target's answers."""
+        first, found = self.cells[0], []
+        if self.blinded:
+            found.append(
+                f"Small probes often leave the scores of {first.target} unchanged. That blinds "
+                "score-based attacks, without making the target robust. Add label-only attacks, "
+                "or a surrogate."
+            )
+        done = [cell for cell in self.black_box if cell.done]
+        others = sum((c.rows["adversarial_class"][c.won] >= c.sample.classes).sum() for c in done)
+        if others:
+            found.append(
+                f"Under {first.threat}, {others:,} of {sum(c.won.sum() for c in done):,} successes "
+                f"made {first.target} answer with a class that the data lacks, or with none."
+            )
+        return found
+
     def remark(self) -> str | None:
         """A plain sentence, if the two figures are far apart."""
         if not (self.left and self.reference):
@@ -122,6 +146,7 @@ class Verdict:
             "surviving_high": high,
             "whitebox_accuracy": self.reference and self.reference.accuracy.value,
             "queries": sum(int((r["queries"] - r["skipped_queries"]).sum()) for r in finished),
+            "blinded": self.blinded,
         }
 
 

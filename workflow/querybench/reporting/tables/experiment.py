@@ -50,7 +50,7 @@ def _sizes(cells: Sequence[Cell]) -> str:
     if min(counts.values()) != max(counts.values()):
         images += f" (the first {counts['labels']:,} for label-only attacks)"
     gaps = [f"{cell.attack} on {cell.target}" for cell in cells if cell.done and not cell.whole]
-    lacking = f" Seeds are missing for {', '.join(gaps)}." if gaps else ""
+    lacking = f" Some seeds or images are missing for {', '.join(gaps)}." if gaps else ""
     return f"{images}; budget {cells[0].budget:,}.{lacking}"
 
 

@@ -11,7 +11,6 @@ from querybench.reporting.tables.table import DASH, MISSING, Entry, Table, shown
 from querybench.store.results import Cell, Results
 
 BUDGETS = (10, 100, 1000, 10_000)
-FLAT_SHARE = 0.25
 
 
 def cheapest(cells: Sequence[Cell]) -> tuple[Cell, float]:
@@ -82,6 +81,7 @@ def warnings(results: Results) -> list[str]:
     """Reasons why the first screen may flatter a target."""
     rows = verdicts(results, by_sample=True)
     found = [remark for verdict in rows if (remark := verdict.remark())]
+    found += [doubt for verdict in rows for doubt in verdict.doubts()]
     found += [
         f"{cell.attack} left {len(cell.unfinished):,} of {len(cell.all_rows):,} images unfinished "
         f"on {cell.target} under {cell.threat}, as `max_queries` was reached or the job was "
@@ -105,11 +105,6 @@ def warnings(results: Results) -> list[str]:
         if cell.untested
     ]
     for cell in results.cells:
-        if cell.sampled and (cell.sample.flat_share or 0) >= FLAT_SHARE:
-            found.append(
-                f"Small probes often leave the scores of {cell.target} unchanged. That blinds "
-                "attacks that estimate gradients, without making the target robust."
-            )
         if (cell.sampled and cell.sample.random) or cell.random:
             found.append(
                 f"{cell.target} answers at random, so a success counts only if most fresh "
