@@ -487,7 +487,7 @@ experiments:
     targets: [digits_target]
     surrogate: digits_surrogate
     attacks:
-      [scout, switch, switch_rgf, no_switch, rgf, square, pgd, scout_label, hopskipjump, lhs_ba]
+      [scout, switch, switch_rgf, no_switch, rgf, square, scout_label, hopskipjump, lhs_ba]
     threats:
       - {norm: l2, epsilon: 2.0}
       - {norm: linf, epsilon: 0.15}

@@ -12,6 +12,7 @@ from querybench.authoring import Attack
 from querybench.backends.devices import default_device, empty
 from querybench.backends.workload import Workload
 from querybench.core.images import Array
+from querybench.core.regions import SPARSE
 from querybench.core.task import Case, Setup
 from querybench.engine.batched import Batched
 from querybench.engine.models import Models, open_models
@@ -20,7 +21,18 @@ from querybench.engine.target import Known
 from subjects import UNTRAINED_SHRINK, Subjects, parser
 
 # These cannot take a few whole steps within the usual budget.
-STACKED = ("cgba", "hopskipjump", "lhs_ba", "prgf", "rgf")
+STACKED = (
+    "cgba",
+    "hopskipjump",
+    "lhs_ba",
+    "prgf",
+    "rgf",
+    "nes",
+    "spsa",
+    "sign_opt",
+    "prior_opt",
+    "geoda",
+)
 
 
 def bare_rate(model: Batched, images: Array, detail: object) -> float:
@@ -79,7 +91,8 @@ def main() -> None:
             shares = {}
             for norm in attack.norms[: 1 if arguments.first_norm else None]:
                 epsilon = 8 / 255 if norm == "linf" else (images[0].size / 3072) ** 0.5
-                epsilon /= UNTRAINED_SHRINK if arguments.untrained else 1
+                epsilon = {"l0": 4, "patch": 2}.get(norm, epsilon)
+                epsilon /= UNTRAINED_SHRINK if arguments.untrained and norm not in SPARSE else 1
                 budget = max(arguments.budget, arguments.stack_budget * (attack.name in STACKED))
                 setup = Setup(norm, epsilon, False, budget, images.shape[1:])
                 runs = [

@@ -43,7 +43,7 @@ def summed(values):
 def attack_figures(name):
     figures = []
     for norm in built_in()[name].norms:
-        for targeted in (False, True):
+        for targeted in toys.modes(name):
             target, options = toys.Watched(MODEL), {"targeted": targeted, "budget": 130}
             result = toys.run(name, target, IMAGES, LABELS, norm, **options)
             counts = ["queries", "paper_queries", "surrogate_passes", "success_8bit", "distance"]

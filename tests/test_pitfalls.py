@@ -8,15 +8,35 @@ from torch import nn
 
 from querybench import QuerybenchError
 from querybench.attacks.registry import find_attack
-from toys import EVERY_FORM, SHAPE, Linear, Watched, constant, convolutional, data, distances, run
+from toys import (
+    AMPLE,
+    EVERY_FORM,
+    SHAPE,
+    Linear,
+    Watched,
+    constant,
+    convolutional,
+    data,
+    distances,
+    run,
+)
 
 pytestmark = pytest.mark.parametrize(("name", "norm"), EVERY_FORM)
 MODEL = Linear()
 IMAGES, LABELS = data(MODEL)
+WIDE = {"l2": 3, "linf": 0.3, "l0": 12, "patch": 4}
 ZEROS = np.zeros(len(IMAGES), int)
 
 
-@pytest.mark.parametrize("targeted", [False, True])
+@pytest.fixture(params=[False, True])
+def targeted(request, name):
+    if request.param and not find_attack(name).targeted:
+        with pytest.raises(QuerybenchError, match="no targeted form"):
+            run(name, MODEL, IMAGES, LABELS, find_attack(name).norms[0], targeted=True)
+        return False
+    return request.param
+
+
 def test_the_target_sees_exactly_what_is_counted(name, norm, targeted):
     target, surrogate = Watched(MODEL), Watched(Linear(blur=1.0))
     result = run(name, target, IMAGES, LABELS, norm, targeted=targeted, surrogate=surrogate)
@@ -42,7 +62,6 @@ def test_the_budget_is_never_exceeded(name, norm, budget):
     assert len(target.seen) - result.check_passes <= 2 * budget
 
 
-@pytest.mark.parametrize("targeted", [False, True])
 def test_flat_scores_and_a_zero_gradient_end_finite(name, norm, targeted):
     options = {"surrogate": constant, "budget": 400, "targeted": targeted}
     result = run(name, constant, IMAGES[:2], ZEROS[:2], norm, **options)
@@ -58,6 +77,8 @@ def test_an_image_wrong_from_the_start_costs_nothing(name, norm):
 
 
 def test_a_failed_start_fails_that_image_alone(name, norm):
+    if not find_attack(name).targeted:
+        pytest.skip("it takes no start")
     aims = (LABELS + 1) % 4
     pool, pool_labels = data(MODEL, 60, seed=5)
     starts = np.stack([pool[pool_labels == aim][0] for aim in aims])
@@ -72,7 +93,7 @@ def test_a_failed_start_fails_that_image_alone(name, norm):
 def test_examples_hold_at_another_batch_size(name, norm):
     model = convolutional()
     images, labels = data(model, 8)
-    result = run(name, model, images, labels, norm, budget=300, epsilon=3 if norm == "l2" else 0.3)
+    result = run(name, model, images, labels, norm, budget=300, epsilon=WIDE[norm])
     found = result.table["distance"].notna().to_numpy()
     assert found.any()
     for batches in (1, found.sum()):
@@ -83,7 +104,9 @@ def test_examples_hold_at_another_batch_size(name, norm):
 
 
 def test_the_best_point_is_kept(name, norm):
-    target, epsilon = Watched(MODEL), 2.0 if norm == "l2" else 0.25
+    if find_attack(name).gradients == "target":
+        pytest.skip("its gradients go through the target too")
+    target, epsilon = Watched(MODEL), (AMPLE | {"l2": 2.0, "linf": 0.25})[norm]
     result = run(name, target, IMAGES[:1], LABELS[:1], norm, budget=400, epsilon=epsilon)
     seen = np.stack(target.seen)
     # The engine's own looks come before the attack's queries, after its first success, and last.
@@ -102,7 +125,7 @@ def test_the_best_point_is_kept(name, norm):
 
 def test_examples_are_in_the_ball_with_pixels_at_0_and_1(name, norm):
     images, labels = data(MODEL, 12, spread=1.0)
-    epsilon = 1.5 if norm == "l2" else 48 / 255
+    epsilon = AMPLE[norm]
     result = run(name, MODEL, images, labels, norm, epsilon=epsilon, budget=400)
     won = result.table["success"].to_numpy()
     far = distances(result.examples, images, norm)
@@ -178,7 +201,7 @@ def test_probabilities_give_the_result_of_logits(name, norm):
 
 
 def test_8_bit_success_is_what_a_png_keeps(name, norm):
-    epsilon = 1.5 if norm == "l2" else 48 / 255
+    epsilon = AMPLE[norm]
     table = run(name, MODEL, IMAGES, LABELS, norm, epsilon=epsilon, budget=300).table
     assert (table["success"] | ~table["success_8bit"]).all()
     result = run(name, MODEL, IMAGES, LABELS, norm, epsilon=epsilon, budget=300, quantize=True)

@@ -13,6 +13,21 @@ from querybench.engine.probes import ask_probes
 
 SHAPE = (3, 6, 6)
 EVERY_FORM = [(name, norm) for name, attack in built_in().items() for norm in attack.norms]
+# For the toy images: a radius that some attacks fail at, and one that is ample.
+USUAL = {"l2": 0.5, "linf": 0.06, "l0": 2, "patch": 2}
+AMPLE = {"l2": 1.5, "linf": 48 / 255, "l0": 6, "patch": 3}
+# Defaults that are meant for thousands of queries, or that take long for each, are cut down.
+LIGHT = {
+    "pbo": {"starts": 2, "steps": 2, "iterations": 12},
+    "spsa": {"pairs": 8},
+    "apgd": {"steps": 20},
+    "bases": {"steps": 2},
+    "opt": {"draws": 3, "samples": 4, "beta": 0.05},
+    "sign_opt": {"draws": 3, "samples": 40, "beta": 0.05},
+    "prior_opt": {"draws": 3, "samples": 20, "beta": 0.05},
+    "transfer": {"steps": 10, "kernel": 1, "padding": 0},
+    "transfer_square": {"steps": 10},
+}
 LABEL_ONLY = [name for name, attack in built_in().items() if attack.label_only]
 
 
@@ -76,11 +91,17 @@ def data(model, count=6, shape=SHAPE, seed=0, spread=0.5):
         return images, model(torch.from_numpy(images)).argmax(dim=1).numpy()
 
 
+def modes(name):
+    """Untargeted, and targeted if it can be."""
+    return (False, True)[: 1 + built_in()[name].targeted]
+
+
 def run(name, target, images, labels, norm="l2", **options):
     shape, classes = images.shape[1:], options.pop("classes", 4)
     defaults = {
         "surrogate": Linear(shape, classes, blur=1.0),
-        "epsilon": 0.5 if norm == "l2" else 0.06,
+        "epsilon": USUAL[norm],
+        "settings": LIGHT.get(name),
         "budget": 150,
         "batch_size": 8,
         "device": "cpu",
@@ -89,6 +110,10 @@ def run(name, target, images, labels, norm="l2", **options):
 
 
 def distances(first, second, norm):
+    if norm in ("l0", "patch"):
+        places = [np.argwhere(each.any(axis=0)) for each in first != second]
+        spans = (len(p) if norm == "l0" or not len(p) else 1 + np.ptp(p, 0).max() for p in places)
+        return np.array([*spans])
     offsets = (np.asarray(first, np.float64) - second).reshape(len(first), -1)
     return np.linalg.norm(offsets, 2 if norm == "l2" else np.inf, axis=1)
 

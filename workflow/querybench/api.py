@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
+from querybench.attacks.adapter import external
 from querybench.attacks.registry import find_attack
 from querybench.authoring import Attack
 from querybench.backends.devices import default_device, usable
@@ -27,7 +28,7 @@ from querybench.store.results import typed
 from querybench.support.errors import QuerybenchError, at
 from querybench.support.values import Count, Strict, Whole, readable_errors
 
-__all__ = ["Result", "Service", "run_attack"]
+__all__ = ["Result", "Service", "external", "run_attack"]
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,8 @@ def run_attack(
         goal = {"norm": norm, "epsilon": epsilon, "targeted": targeted, "quantize": quantize}
         threat = Threat.model_validate(goal)
         sizes = _Sizes(budget=budget, seed=seed, batch_size=batch_size)
-    if threat.norm not in attack.norms:
-        raise QuerybenchError(f"{attack.name!r} has no {threat.norm} form")
+    if reason := attack.lacks(threat.norm, threat.targeted):
+        raise QuerybenchError(f"{attack.name!r} {reason}")
     if target_classes is not None and not targeted:
         raise QuerybenchError("target_classes needs targeted=True")
     surrogates = _surrogates(attack, target, surrogate)
@@ -123,7 +124,7 @@ def run_attack(
             )
         if targeted and aims is None:
             aims = (labels + 1) % models.target.classes
-        if aims is not None and starts is None and attack.label_only:
+        if aims is not None and starts is None and (attack.label_only or attack.uses_start):
             starts = _starts_among(images, labels, aims, indices)
         none = [None] * count
         each = (indices.tolist(), images, labels.tolist(), none if aims is None else aims.tolist())

@@ -13,7 +13,16 @@ from querybench.core.dct import inverse_dct
 from querybench.core.images import Array
 from querybench.core.losses import Loss
 from querybench.core.regions import Norm, clip, length, unit
-from querybench.core.requests import Gradient, Note, Probes, Query, Search, State, Subroutine
+from querybench.core.requests import (
+    Gradient,
+    Note,
+    Probes,
+    Query,
+    Scores,
+    Search,
+    State,
+    Subroutine,
+)
 from querybench.core.task import Setup, Task
 from querybench.support import values
 from querybench.support.errors import QuerybenchError
@@ -21,8 +30,8 @@ from querybench.support.values import Count, NonNegative, Positive, Share, Whole
 
 __all__ = [
     "Array", "Attack", "Count", "Gradient", "Loss", "NonNegative", "Note", "Positive", "Probes",
-    "Query", "Search", "Setup", "Share", "State", "Subroutine", "Task", "Whole", "attack", "auto",
-    "clip", "inverse_dct", "length", "unit",
+    "Query", "Scores", "Search", "Setup", "Share", "State", "Subroutine", "Task", "Whole", "attack",
+    "auto", "clip", "inverse_dct", "length", "unit",
 ]  # fmt: skip
 OFF_GRID = "may be blind on the 8-bit images that this target takes, as it is not marked `on_grid`"
 
@@ -54,6 +63,8 @@ class Attack:
     it mostly does arithmetic on its images, so that large ones may stay on a GPU.
     `on_grid` says that it keeps its strength when queries are rounded to 8 bits: its own steps
     are large enough, and its small ones are `Probes`.
+    `targeted` says that it has a targeted form. A score-based attack that `uses_start` is then
+    given an image of the target class, as every label-only one is.
     A built-in attack's results are kept until its `version` is raised.
     """
 
@@ -70,11 +81,19 @@ class Attack:
     coarse: bool = False
     on_device: bool = False
     on_grid: bool = False
+    targeted: bool = True
+    uses_start: bool = False
     version: int = 1
 
     def __post_init__(self) -> None:
         if self.any_radius and not self.label_only:
             raise QuerybenchError(f"attack {self.name!r}: `any_radius` needs `label_only`")
+
+    def lacks(self, norm: str, targeted: bool) -> str | None:
+        """Why it cannot run under a threat."""
+        if norm not in self.norms:
+            return f"has no {norm} form"
+        return "has no targeted form" if targeted and not self.targeted else None
 
     @property
     def name(self) -> str:

@@ -3,12 +3,20 @@
 import importlib
 import inspect
 import pkgutil
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from querybench import attacks
+from querybench.attacks import adapter
 from querybench.authoring import Attack
 from querybench.support import usercode
 from querybench.support.errors import QuerybenchError, unknown
+
+GROUPS: dict[str, Callable[[Attack], bool]] = {
+    "score_attacks": lambda each: not (each.label_only or each.gradients),
+    "label_attacks": lambda each: each.label_only and not each.gradients,
+    "surrogate_attacks": lambda each: each.gradients == "surrogate",
+}
 
 
 @cache
@@ -21,13 +29,23 @@ def built_in() -> dict[str, Attack]:
     return found
 
 
-def find_attack(name: str) -> Attack:
-    """Look up a built-in name, or load `file.py:function`."""
+def members(group: str) -> list[str]:
+    """P-BO is in no group, as each of its queries takes a thousand gradients."""
+    return [name for name, each in built_in().items() if GROUPS[group](each) and name != "pbo"]
+
+
+def find_attack(name: str, external: Mapping[str, bool] | None = None) -> Attack:
+    """Look up a built-in name, or load `file.py:function`. `external` has that one's traits."""
+    if external is not None:
+        return adapter.external(usercode.load(name), **external)
     if ":" not in name:
         if name not in built_in():
-            raise QuerybenchError(unknown("attack", name, built_in()))
+            raise QuerybenchError(unknown("attack", name, [*built_in(), *GROUPS]))
         return built_in()[name]
     found = usercode.load(name)
     if not isinstance(found, Attack) or not inspect.isgeneratorfunction(found.search):
-        raise QuerybenchError(f"{name} must be a generator function decorated with @attack(...)")
+        raise QuerybenchError(
+            f"{name} must be a generator function decorated with @attack(...). If it calls the "
+            f'model in a loop of its own, give it as `{{external: "{name}"}}`'
+        )
     return found

@@ -90,7 +90,7 @@ def _launch_seconds() -> float:
 
 
 def _disk(spec: AttackSpec) -> int:
-    row = ROW_BYTES + CURVE_BYTES * find_attack(spec.attack).label_only
+    row = ROW_BYTES + CURVE_BYTES * find_attack(spec.attack, spec.external).label_only
     return spec.images * (4 * math.prod(Sample.read(spec.sample).shape) + row)
 
 

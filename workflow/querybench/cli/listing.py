@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from querybench.attacks.registry import built_in
+from querybench.attacks.registry import GROUPS, built_in, members
 from querybench.config.load import load_config
 from querybench.config.schema import Data, Experiment
 
@@ -13,6 +13,7 @@ def listing(user_config: Mapping[str, Any]) -> str:
     config = load_config(user_config)
     sections: dict[str, dict[str, str]] = {
         "Attacks": {name: _attack(name) for name in sorted(built_in())},
+        "Groups of attacks": {name: ", ".join(members(name)) for name in GROUPS},
         "Models": {name: f"weights: {m.weights_source}" for name, m in config.models.items()},
         "Defences": {name: defence.kind for name, defence in config.defences.items()},
         "Data sets": {name: _data(data) for name, data in config.datasets.items()},
@@ -29,7 +30,10 @@ def listing(user_config: Mapping[str, Any]) -> str:
 def _attack(name: str) -> str:
     attack = built_in()[name]
     needs = {"surrogate": ", with a surrogate", "target": ", white box", None: ""}[attack.gradients]
-    return f"{'labels' if attack.label_only else 'scores'}{needs}; {' and '.join(attack.norms)}"
+    return (
+        f"{'labels' if attack.label_only else 'scores'}{needs}; {' and '.join(attack.norms)}"
+        + ", untargeted" * (not attack.targeted)
+    )
 
 
 def _data(data: Data) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from querybench.config.load import storable
 from querybench.core.defence import Client
-from querybench.core.regions import Ball
+from querybench.core.regions import Ball, region_around
 from querybench.defences.loading import load_defence
 from querybench.engine.confirming import ROUNDING, majority
 from querybench.engine.models import open_models
@@ -74,7 +74,7 @@ def _verify_cell(cell: Cell, images: ImageFile, target: Target) -> int:
     examples = cache(lambda part: ImageFile(cell.shards[part].folder / "examples.npy"))
     faults, wavering = [], 0
     for row, won in zip(cell.rows.to_dict("records"), cell.won, strict=True):
-        ball = Ball(images.read(row["position"]), cell.goal.norm, cell.goal.epsilon)
+        ball = region_around(images.read(row["position"]), cell.goal.norm, cell.goal.epsilon)
         example = examples(row["part"]).read(row["place"])
         fault = _geometry_fault(row, ball, example, cell.budget)
         claimed = won if target.random else not np.isnan(row["distance"])
@@ -98,7 +98,7 @@ def _geometry_fault(row: dict[Any, Any], ball: Ball, example: Any, budget: int) 
     if not (example.min() >= 0 and example.max() <= 1):
         return "its pixels are not in [0, 1]"
     if row["success"] and not ball.allows(distance):
-        return f"it is outside the ball, at distance {distance:.6g}"
+        return f"it is outside the threat, at distance {distance:.6g}"
     if not np.isclose(distance, np.nan_to_num(row["distance"]), rtol=1e-6, atol=1e-9):
         return f"its distance is {distance:.6g}, not {np.nan_to_num(row['distance']):.6g}"
     if row["queries"] > budget:

@@ -149,6 +149,19 @@ class AttackEntry(Strict):
     label: str | None = None
     surrogate: Set[str] | None = None
     settings: dict[str, Any] = Field(default={})
+    external: bool = False
+    label_only: bool = False
+    on_grid: bool = False
+
+    @model_validator(mode="after")
+    def _only_external(self) -> Self:
+        if (self.label_only or self.on_grid) and not self.external:
+            raise ValueError("`label_only` and `on_grid` are for an `external` attack")
+        return self
+
+    @property
+    def external_traits(self) -> dict[str, bool] | None:
+        return self.model_dump(include={"label_only", "on_grid"}) if self.external else None
 
 
 def _target_entry(value: Any) -> Any:
@@ -158,6 +171,8 @@ def _target_entry(value: Any) -> Any:
 def _attack_entry(value: Any) -> Any:
     if not isinstance(value, dict):
         return {"name": value}
+    if isinstance(value.get("external"), str):
+        value = value | {"name": value["external"], "external": True}
     entry = {key: item for key, item in value.items() if key in AttackEntry.model_fields}
     if beside := {key: item for key, item in value.items() if key not in entry}:
         entry["settings"] = dict(entry.get("settings") or {}) | beside

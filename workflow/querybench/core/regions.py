@@ -9,7 +9,8 @@ import numpy as np
 from querybench.core.images import Array
 from querybench.support.errors import QuerybenchError
 
-type Norm = Literal["l2", "linf"]
+type Norm = Literal["l2", "linf", "l0", "patch"]
+SPARSE = ("l0", "patch")
 
 
 def length(vector: Array) -> float:
@@ -73,6 +74,9 @@ class Ball(Region):
         """In float32, `x + 8/255` overshoots a little."""
         return distance <= self.epsilon * (1 + 1e-5) + 1e-7
 
+    def resized(self, epsilon: float) -> "Ball":
+        return Ball(self.centre, self.norm, epsilon)
+
     def steepest(self, gradient: Array) -> Array:
         """The step of norm 1 that gains most along a gradient."""
         return unit(gradient) if self.norm == "l2" else np.sign(gradient)
@@ -132,3 +136,40 @@ class AnyBall(Ball):
         if name == "epsilon":
             raise QuerybenchError("an attack with `any_radius` cannot use epsilon, or project")
         raise AttributeError(name)
+
+
+class Sparse(Ball):
+    """Any change to `epsilon` pixels (l0), or inside one square with that side (patch)."""
+
+    def distance(self, images: Array) -> Any:
+        changed = (images != self.centre).any(axis=-3)
+        if self.norm == "l0":
+            return changed.sum(axis=(-2, -1)).astype(np.float64)
+        return np.maximum(_span(changed.any(axis=-1)), _span(changed.any(axis=-2)))
+
+    def allows(self, distance: Any) -> Any:
+        return distance <= self.epsilon
+
+    def on_grid(self, images: Array) -> Array:
+        rounded = np.rint(clip(images) * 255).astype(np.float32) / 255
+        return np.where(images == self.centre, self.centre, rounded)
+
+    def to_8bit(self, image: Array) -> Array:
+        return np.rint(image * 255) / 255
+
+    def steepest(self, gradient: Array) -> Array:
+        raise QuerybenchError(f"the {self.norm} threat has no steepest step, and no projection")
+
+    def project(self, image: Array) -> Array:
+        return self.steepest(image)
+
+
+def _span(marked: Array) -> Any:
+    """From the first mark to the last, along the last axis."""
+    ends = marked.argmax(axis=-1) + marked[..., ::-1].argmax(axis=-1)
+    return marked.any(axis=-1) * (marked.shape[-1] - ends).astype(np.float64)
+
+
+def region_around(centre: Array, norm: Norm, epsilon: float) -> Ball:
+    kind = Sparse if norm in SPARSE else AnyBall if math.isnan(epsilon) else Ball
+    return kind(centre, norm, epsilon)

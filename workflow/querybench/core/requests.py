@@ -29,7 +29,7 @@ class Probes:
 
     `offsets` turns a stack of standard normal noise, of the image's shape or else `shape`, into
     their offsets. `weigh` turns a stack's answers into a weight for each, or rows of weights.
-    Sent back are all the answers, and the weighted sum of the offsets up to a positive factor.
+    Sent back are all the answers, and the weighted sum of the offsets over the largest weight.
     With `clipped`, each offset counts only as far as it stays in [0, 1].
     """
 
@@ -56,6 +56,14 @@ class Gradient:
 
 
 @dataclass(slots=True)
+class Scores:
+    """Ask for the surrogate's logits, for one image or each of a stack. See `Gradient`."""
+
+    images: Array
+    member: int | None = None
+
+
+@dataclass(slots=True)
 class Note:
     """Show a value or an image to the experiment's observers, if any. Nothing is sent back."""
 
@@ -74,6 +82,6 @@ class State:
     array: Array
 
 
-type Request = Query | Probes | Gradient | Note | State
+type Request = Query | Probes | Gradient | Scores | Note | State
 type Subroutine[T] = Generator[Request, Any, T]
 type Search = Subroutine[None]

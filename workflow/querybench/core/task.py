@@ -7,7 +7,7 @@ from typing import Any, Literal
 from querybench.core.images import Array
 from querybench.core.losses import CrossEntropy, Loss, Margin
 from querybench.core.noise import Noise
-from querybench.core.regions import AnyBall, Ball, Norm, Region
+from querybench.core.regions import Norm, Region, region_around
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,12 @@ class Task:
         self.target_class = case.target_class
         self.start = case.start
         self.targeted = setup.targeted
+        self.random_target = False
         self.budget = setup.budget
         self.classes = classes
         self.surrogates = surrogates
         self.clean_scores = clean_scores
-        kind = AnyBall if math.isnan(setup.epsilon) else Ball
-        self.ball = kind(case.image, setup.norm, setup.epsilon)
+        self.ball = region_around(case.image, setup.norm, setup.epsilon)
         self.region: Region = self.ball
         self.noise = Noise(setup.seed, case.index, 0)
         chosen = case.label if case.target_class is None else case.target_class

@@ -6,20 +6,20 @@ import numpy as np
 from pydantic import BeforeValidator, model_validator
 
 from querybench.core.images import Array
-from querybench.core.regions import Norm
+from querybench.core.regions import SPARSE, Norm
 from querybench.support.errors import unknown
 from querybench.support.values import Positive, Strict, Whole
 
 
 def _norm(value: Any) -> Any:
     name = str(value).lower().replace("_", "").removeprefix("l")
-    if name not in ("2", "inf"):
-        raise ValueError(unknown("norm", value, ("l2", "linf")))
-    return f"l{name}"
+    if name not in ("2", "inf", "0", "patch"):
+        raise ValueError(unknown("norm", value, ("l2", "linf", *SPARSE)))
+    return name if name == "patch" else f"l{name}"
 
 
 class Threat(Strict):
-    """A ball, a goal, and whether queries are 8-bit images."""
+    """A region, a goal, and whether queries are 8-bit images."""
 
     norm: Annotated[Norm, BeforeValidator(_norm)]
     epsilon: Positive
@@ -35,6 +35,9 @@ class Threat(Strict):
                 f"epsilon is in pixels of [0, 1]; for {self.epsilon:g} levels "
                 f"write {self.epsilon:g}/255"
             )
+        if self.norm in SPARSE and not self.epsilon.is_integer():
+            what = "number of pixels" if self.norm == "l0" else "side in pixels"
+            raise ValueError(f"for {self.norm}, epsilon is a {what}, and so a whole number")
         if self.target_class != "next" and not self.targeted:
             raise ValueError("`target_class` needs `targeted: true`")
         if self.target_class in (self.source_classes or ()):
@@ -47,6 +50,7 @@ class Threat(Strict):
         levels = self.epsilon * 255
         in_levels = self.norm == "linf" and abs(levels - round(levels)) < 1e-6 and levels < 50
         radius = f"{round(levels)}/255" if in_levels else str(float(f"{self.epsilon:.6g}"))
+        radius = str(int(self.epsilon)) if self.norm in SPARSE else radius
         goal = "targeted" if self.targeted else "untargeted"
         parts = [f"{self.norm} {radius}", goal]
         if self.target_class != "next":

@@ -15,7 +15,7 @@ from querybench.backends.resident import Resident, resident
 from querybench.core.defence import Client
 from querybench.core.images import Array, described
 from querybench.core.noise import Noise
-from querybench.core.requests import Gradient, Note, Probes, Query, Search, State
+from querybench.core.requests import Gradient, Note, Probes, Query, Scores, Search, State
 from querybench.core.task import Case, Setup, Task
 from querybench.engine.confirming import Confirmer
 from querybench.engine.models import Models
@@ -56,6 +56,7 @@ class Episode:
         (scores,) = yield Call(self.target, case.image[None], self.client)
         self.client.attacking = True
         self.task = self._task(case, attack.shown(self.setup), scores)
+        self.task.random_target = self.target.random
         scorers = [self._scorer(case, radius, scores) for radius in self.radii]
         self.scorers = []
         for scorer in scorers:
@@ -116,7 +117,7 @@ class Episode:
             elif isinstance(request, Probes):
                 if (answer := (yield from self._probe(request))) is None:
                     return
-            elif isinstance(request, Gradient):
+            elif isinstance(request, Gradient | Scores):
                 answer = yield from self._gradient(request)
             elif isinstance(request, Note):
                 for observer in self.observers:
@@ -191,13 +192,16 @@ class Episode:
         got = described(images)
         raise self._fault(f"sent {got}, not a NumPy array of shape {shape} or a stack of them")
 
-    def _gradient(self, request: Gradient) -> Calls[Array]:
+    def _gradient(self, request: Gradient | Scores) -> Calls[Array]:
         if self.attack.gradients is None:
             raise self._fault('asked for a gradient; declare @attack(gradients="surrogate")')
         stack = self._stack(request.images)
         surrogate = self.models.surrogate(request.member)
         queue = surrogate.after(self.surrogate_passes)
         self.surrogate_passes += len(stack) * surrogate.members
+        if isinstance(request, Scores):
+            logits = yield Call(surrogate.forward, stack, None)
+            return logits if request.images.ndim == 4 else logits[0]
         gradients = yield Call(queue, stack, self.task.loss if request.of is None else request.of)
         gradients = gradients if isinstance(stack, Resident) else np.asarray(gradients)
         return gradients.reshape(request.images.shape)

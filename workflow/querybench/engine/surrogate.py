@@ -47,6 +47,13 @@ def _finite(gradients: Array) -> Array:
     return np.nan_to_num(gradients, nan=0.0, posinf=0.0, neginf=0.0)
 
 
+class _Forward(SecondQueue):
+    def _submit(self, backend: Backend, batch: Array, details: list[Any]) -> Pending:
+        owner, images = self.owner, np.asarray(batch)
+        logits = owner._in_batches(lambda rows: owner._start(backend, images[rows]), len(batch))
+        return lambda: logits().astype(np.float64)
+
+
 class Surrogate(Batched):
     """Each request's detail is a `Loss`, or weights for the logits."""
 
@@ -55,7 +62,8 @@ class Surrogate(Batched):
         self.networks, self.members, self.classes = networks, len(networks), target.classes
         self.probe = probe = probe[:2]
         self._probabilities, self._mix = [], np.cos(np.arange(self.classes))
-        faster = []
+        faster: list[Network] = []
+        self._faster = faster
         for network in networks:
             scores = self._check(network)
             self._probabilities.append(are_probabilities(scores))
@@ -121,6 +129,15 @@ class Surrogate(Batched):
                     return SecondQueue(self, runner, self.batch_size)
         return self
 
+    @cached_property
+    def forward(self) -> Batched:
+        """The queue for its logits alone."""
+        with self.workload.lock:
+            logits = partial(self._logits, self._faster)
+            images = self._tensor(varied(self.probe, PROBES))
+            run = self._padded(logits, lambda rows: logits(images[rows]))
+        return _Forward(self, run, self.batch_size)
+
     def compiled(self) -> Backend:
         example = self._tensor(self.probe[:1])
         folded = [Folded(n, example, channels_last=False) for n in self.networks]
@@ -150,17 +167,19 @@ class Surrogate(Batched):
         finite = Resident(output.nan_to_num(0.0, 0.0, 0.0))
         return when_done(self.device, inputs, finite.copy)
 
+    def _logits(self, networks: Sequence[Network], images: torch.Tensor) -> torch.Tensor:
+        outputs = [network(images.clone()).to(images.device) for network in networks]
+        members = [
+            output.clamp_min(1e-37).log() if probabilities else output
+            for output, probabilities in zip(outputs, self._probabilities, strict=True)
+        ]
+        return members[0] if self.members == 1 else torch.stack(members).mean(dim=0)
+
     def _gradients(
         self, networks: Sequence[Network], images: torch.Tensor, goals: torch.Tensor
     ) -> torch.Tensor:
         with torch.enable_grad():
-            images = images.detach().requires_grad_()
-            outputs = [network(images.clone()).to(images.device) for network in networks]
-            members = [
-                output.clamp_min(1e-37).log() if probabilities else output
-                for output, probabilities in zip(outputs, self._probabilities, strict=True)
-            ]
-            logits = members[0] if self.members == 1 else torch.stack(members).mean(dim=0)
+            logits = self._logits(networks, images := images.detach().requires_grad_())
         # `Loss.slope`, on the device, so that both passes are one graph.
         weights, sharpness = goals[:, :-1], goals[:, -1:]
         shares = (sharpness * logits.detach() - 1e30 * weights.abs()).softmax(dim=1)

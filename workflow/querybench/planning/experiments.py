@@ -2,12 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from querybench import versions
-from querybench.attacks.registry import find_attack
+from querybench.attacks.registry import GROUPS, find_attack, members
 from querybench.authoring import OFF_GRID, Attack
 from querybench.config.schema import AttackEntry, Experiment, TargetEntry
 from querybench.core.threat import Threat
@@ -20,9 +21,9 @@ from querybench.store.records import AttackSpec, Settings, TargetSpec
 from querybench.support import usercode
 from querybench.support.errors import QuerybenchError, at
 
-REFERENCE, REFERENCE_STEPS = "pgd", 300
+REFERENCE, REFERENCE_STEPS = "apgd", 1010
 # With its dependencies and the versions, these make an attack job's key.
-SHAPING = {"threat", "settings", "seed", "images", "budget", "observe"}
+SHAPING = {"threat", "settings", "seed", "images", "budget", "observe", "external"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Variant:
     attack: Attack
     settings: Settings
     surrogates: tuple[str, ...]
+    external: dict[str, bool] | None
 
     def traits(self) -> Traits:
         declared = {f.name: getattr(self.attack, f.name) for f in fields(Attack)[1:]}
@@ -42,7 +44,7 @@ class Variant:
 
 def variants(entry: AttackEntry, experiment: Experiment) -> list[Variant]:
     """One for each combination of the settings that are given as lists."""
-    attack = find_attack(entry.name)
+    attack = find_attack(entry.name, entry.external_traits)
     swept = {key: value for key, value in entry.settings.items() if isinstance(value, list)}
     if not all(swept.values()):
         raise QuerybenchError("a setting's list of values is empty")
@@ -53,13 +55,33 @@ def variants(entry: AttackEntry, experiment: Experiment) -> list[Variant]:
         label = " ".join([entry.label or attack.name, *(f"{k}={v}" for k, v in choice.items())])
         settings = attack.changes(entry.settings | choice)
         used = tuple(surrogates) if attack.gradients == "surrogate" else ()
-        found.append(Variant(label, entry.name, attack, settings, used))
+        found.append(Variant(label, entry.name, attack, settings, used, entry.external_traits))
     return found
+
+
+def attack_entries(experiment: Experiment) -> Iterator[tuple[str, AttackEntry]]:
+    """Each with its place. A group stands for those of its attacks that are not listed."""
+    keys = ("attacks", "more_attacks")
+    listed = [
+        (f"{key}[{number}]", entry)
+        for key in keys
+        for number, entry in enumerate(getattr(experiment, key) or ())
+    ]
+    taken = {entry.label or entry.name for _, entry in listed}
+    for place, entry in listed:
+        if entry.name not in GROUPS:
+            yield place, entry
+            continue
+        if entry.label or entry.settings:
+            raise QuerybenchError(f"{entry.name} is a group, and takes no label or settings")
+        for name in (name for name in members(entry.name) if name not in taken):
+            taken.add(name)
+            yield place, entry.model_copy(update={"name": name})
 
 
 def job_count(experiment: Experiment) -> int:
     """With each shard as a job, and before any is left out or shared."""
-    entries = [*experiment.attacks, *(experiment.more_attacks or ())]
+    entries = [entry for _, entry in attack_entries(experiment)]
     lists = ([len(v) for v in e.settings.values() if isinstance(v, list)] for e in entries)
     each = len(experiment.targets) * len(experiment.threats) * len(experiment.seed)
     return sum(map(math.prod, lists)) * each * min(experiment.shards, experiment.images)
@@ -81,10 +103,9 @@ class ExperimentJobs:
         with at(f"experiments.{name}.dataset"):
             self.data = catalogue.dataset(experiment.dataset)
         self._check_names()
-        for key in ("attacks", "more_attacks"):
-            for number, entry in enumerate(getattr(experiment, key) or ()):
-                with at(f"experiments.{name}.{key}[{number}]"):
-                    self._add_variants(entry)
+        for place, entry in attack_entries(experiment):
+            with at(f"experiments.{name}.{place}"):
+                self._add_variants(entry)
         pairs = itertools.product(experiment.targets, experiment.threats, self.variants.values())
         for target, threat, variant in pairs:
             if reason := self._obstacle(target, threat, variant):
@@ -150,8 +171,8 @@ class ExperimentJobs:
 
     def _obstacle(self, target: TargetEntry, threat: Threat, variant: Variant) -> str | None:
         attack, model = variant.attack, self._model(target.model).spec
-        if threat.norm not in attack.norms:
-            return f"has no {threat.norm} form"
+        if reason := attack.lacks(threat.norm, threat.targeted):
+            return reason
         if model.labels_only and not attack.label_only:
             return "needs scores, and the target gives only labels"
         if attack.gradients == "surrogate" and not variant.surrogates:
@@ -208,7 +229,7 @@ class ExperimentJobs:
         if attack.label_only:
             images = min(images, experiment.label_images or images)
         starts = None
-        if attack.label_only and threat.targeted:
+        if (attack.label_only or attack.uses_start) and threat.targeted:
             starts = self._starts(sample, target, threat, images)
         surrogates = [self._model(name, entry) for name in variant.surrogates]
         observe = sorted(experiment.observe or ()) if attack.observable else []
@@ -225,6 +246,7 @@ class ExperimentJobs:
         spec = AttackSpec(
             **shared,
             attack=variant.reference,
+            external=variant.external,
             threat=threat,
             observe=[*observe],
             target=target.spec,

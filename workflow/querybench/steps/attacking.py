@@ -46,7 +46,7 @@ class Job:
     """A job's attack, models and images, loaded from its spec."""
 
     def __init__(self, spec: AttackSpec) -> None:
-        self.spec, self.attack, threat = spec, find_attack(spec.attack), spec.threat
+        self.spec, self.attack, threat = spec, find_attack(spec.attack, spec.external), spec.threat
         self.sample, self.images = Sample.read(spec.sample), ImageFile.beside(spec.sample)
         self.starts = Starts.read(spec.starts) if spec.starts else None
         self.target, *self.surrogates = map(load_planned, [spec.target.model, *spec.surrogates])

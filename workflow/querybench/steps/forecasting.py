@@ -107,6 +107,9 @@ def most_sent(spec: AttackSpec, shards: int, searches: bool) -> int:
     """The most images that a job can send to a service. In a sweep, only one job `searches`."""
     from querybench.engine.remote import most_checks
 
-    random, label_only = Sample.read(spec.sample).random, find_attack(spec.attack).label_only
+    random, label_only = (
+        Sample.read(spec.sample).random,
+        find_attack(spec.attack, spec.external).label_only,
+    )
     each = searches * (1 + spec.budget) + most_looks(spec.budget, random, label_only)
     return spec.images * each + shards * most_checks(math.ceil(spec.images * each / shards), random)

@@ -110,6 +110,7 @@ class AttackSpec(StepSpec):
     """`more_radii` are the later jobs of a sweep. A stored spec has none."""
 
     attack: str
+    external: dict[str, bool] | None = None
     settings: Settings
     threat: Threat
     seed: int = 0

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from querybench.authoring import Array, Query, Subroutine, Task
+from querybench.authoring import Array, Query, Subroutine, Task, clip, length
 
 
 def fools(task: Task, images: Array) -> Subroutine[Any]:
@@ -23,14 +23,40 @@ def adversarial_noise(task: Task) -> Subroutine[Array]:
 
 def bisect(task: Task, path: Callable[[float], Array], tolerance: float) -> Subroutine[Array]:
     """The adversarial side of the boundary, on a path that is adversarial at 1 but not at 0."""
-    low, high = 0.0, 1.0  # HopSkipJump's Algorithm 1
+    return path((yield from narrow(task, path, 0.0, 1.0, tolerance)))
+
+
+def narrow(
+    task: Task, path: Callable[[float], Array], low: float, high: float, tolerance: float
+) -> Subroutine[float]:
+    """HopSkipJump's Algorithm 1, for a path that is adversarial at `high` but not at `low`."""
     while high - low > tolerance:
         middle = (low + high) / 2
         if (yield from fools(task, path(middle))):
             high = middle
         else:
             low = middle
-    return path(high)
+    return high
+
+
+def adversarial_start(task: Task) -> Subroutine[Array]:
+    return (yield from adversarial_noise(task)) if task.start is None else task.start
+
+
+def growing_noise(task: Task, growth: float) -> Subroutine[Array]:
+    """The clean image with ever more Gaussian noise, until that is adversarial."""
+    spread = 0.0
+    while True:
+        spread += growth
+        noisy = clip(task.image + spread * task.noise.normal(*task.image.shape))
+        if (yield from fools(task, noisy)):
+            return noisy
+
+
+def straight_back(task: Task, far: Array, tolerance: float) -> Subroutine[Array]:
+    """The boundary on the line to the clean image, to within an l2 distance."""
+    reach = length(far - task.image) or 1.0
+    return (yield from bisect(task, line_to(task, far), tolerance / reach))
 
 
 def line_to(task: Task, far: Array) -> Callable[[float], Array]:

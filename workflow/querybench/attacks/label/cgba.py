@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from querybench.attacks.label.bisection import adversarial_noise, bisect, fools, line_to
+from querybench.attacks.label.bisection import adversarial_noise, bisect, fools, growing_noise
+from querybench.attacks.label.bisection import straight_back
 from querybench.authoring import Array, Count, Positive, Probes, Search, Subroutine, Task
 from querybench.authoring import attack, auto, clip, inverse_dct, length, unit
 
@@ -38,27 +39,15 @@ def cgba(
     """Estimate the boundary's normal, and find the boundary again on a half circle towards it."""
     far = task.start
     if far is None:
-        far = yield from (adversarial_noise(task) if start == "uniform" else _growing_noise(task))
-    current = yield from _straight_back(task, far, tolerance)
+        far = yield from (
+            adversarial_noise(task) if start == "uniform" else growing_noise(task, 0.02 * PIXEL)
+        )
+    current = yield from straight_back(task, far, tolerance)
     search = _along_the_arc if form == "plain" else _arc_then_straight  # CGBA or CGBA-H
     for iteration in itertools.count(1):
         count = int(samples * math.sqrt(iteration))
         normal = yield from _estimate_normal(task, current, count, reduction, sigma)
         current = yield from search(task, current, normal, tolerance)
-
-
-def _growing_noise(task: Task) -> Subroutine[Array]:
-    spread = 0.0
-    while True:
-        spread += 0.02 * PIXEL
-        noisy = clip(task.image + spread * task.noise.normal(*task.image.shape))
-        if (yield from fools(task, noisy)):
-            return noisy
-
-
-def _straight_back(task: Task, far: Array, tolerance: float) -> Subroutine[Array]:
-    reach = length(far - task.image) or 1.0
-    return (yield from bisect(task, line_to(task, far), tolerance / reach))
 
 
 def _estimate_normal(
@@ -109,5 +98,5 @@ def _arc_then_straight(
     for tries in range(1, TRIES + 1):
         candidate = arc(lean / 2**tries)
         if (yield from fools(task, candidate)):
-            return (yield from _straight_back(task, candidate, tolerance))
+            return (yield from straight_back(task, candidate, tolerance))
     return current

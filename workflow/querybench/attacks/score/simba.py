@@ -1,21 +1,42 @@
-"""SimBA along a surrogate's gradients: SimBA-ODS, and GFCS, which tries the loss's first.
+"""SimBA, and two forms along a surrogate's gradients: SimBA-ODS, and GFCS.
 
 Line numbers are those of GFCS's Algorithm 1.
 """
 
+from typing import Literal
+
 import numpy as np
 
-from querybench.authoring import Array, Gradient, Positive, Query, Search, Subroutine, Task
-from querybench.authoring import attack, auto, unit
+from querybench.attacks.score.ppba import low_frequencies
+from querybench.authoring import Array, Gradient, Loss, Positive, Query, Search, Subroutine, Task
+from querybench.authoring import attack, auto, inverse_dct, unit
 
 METHOD = "transfer, random search"
 TRAITS = {"norms": ("l2",), "gradients": "surrogate", "method": METHOD, "paper_extra": 1}
-TRAITS |= {"coarse": True}
+TRAITS |= {"coarse": True, "on_grid": True}
+FIRST_SQUARE = 28
 
 
 @attack(
-    **TRAITS, paper="Tashiro, Song and Ermon, Diversity Can Be Transferred (2020)", on_grid=True
+    method="random search",
+    paper="Guo et al., Simple Black-box Adversarial Attacks (2019)",
+    on_grid=True,
 )
+def simba(task: Task, step: Positive = 0.2, basis: Literal["pixel", "dct"] = "pixel") -> Search:
+    """Algorithm 1: try each way along each vector of an orthonormal basis."""
+    current, scores, (channels, height, width) = task.image, task.clean_scores, task.image.shape
+    first = FIRST_SQUARE if basis == "dct" and max(height, width) > 48 else max(height, width)
+    while True:
+        for channel, row, column in zip(*low_frequencies(task, current.size, first), strict=True):
+            shape = (channels, row + 1, column + 1) if basis == "dct" else current.shape
+            move = np.zeros(shape, np.float32)
+            move[channel, row, column] = -step
+            move = inverse_dct(move, height, width) if basis == "dct" else move
+            if better := (yield from _keep_a_rise(task, current, scores, move, task.cross_entropy)):
+                current, scores = better
+
+
+@attack(**TRAITS, paper="Tashiro, Song and Ermon, Diversity Can Be Transferred (2020)")
 def simba_ods(task: Task, step: Positive = auto(lambda setup: setup.epsilon / 5)) -> Search:
     """Try each way along the gradient of a random mix of the surrogate's logits (Algorithm 1)."""
     current, scores = task.image, task.clean_scores
@@ -50,11 +71,17 @@ def _diverse(task: Task, current: Array) -> Gradient:  # Lines 11-13
 def _either_way(
     task: Task, current: Array, scores: Array, step: float, way: Gradient
 ) -> Subroutine[tuple[Array, Array] | None]:
+    return (yield from _keep_a_rise(task, current, scores, step * unit((yield way)), task.loss))
+
+
+def _keep_a_rise(
+    task: Task, current: Array, scores: Array, move: Array, loss: Loss
+) -> Subroutine[tuple[Array, Array] | None]:
     """The first of a step forward and a step back that raises the loss, with its scores."""
-    move, loss = step * unit((yield way)), task.loss(scores)
+    before = loss(scores)
     for shift in (np.add, np.subtract):  # Line 14
         candidate = task.ball.project(shift(current, move))
         answer = yield Query(candidate)
-        if task.loss(answer) > loss:  # Line 15
+        if loss(answer) > before:  # Line 15
             return candidate, answer  # Lines 16 and 18
     return None

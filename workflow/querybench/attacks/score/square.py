@@ -11,6 +11,8 @@ from querybench.authoring import attack, auto, clip, length, unit
 
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 REDRAWS = 20
+SHARE = auto(lambda setup: 0.1 if (setup.scale, setup.norm) == ("large", "l2") else 0.05)
+HORIZON = auto(lambda setup: max(setup.budget, 10_000))
 
 
 @attack(
@@ -21,27 +23,30 @@ REDRAWS = 20
 )
 def square(
     task: Task,
-    share: Share = auto(
-        lambda setup: 0.1 if (setup.scale, setup.norm) == ("large", "l2") else 0.05
-    ),
-    horizon: Count = auto(lambda setup: max(setup.budget, 10_000)),
+    share: Share = SHARE,
+    horizon: Count = HORIZON,
 ) -> Search:
     """Algorithm 1: change a random, shrinking square, and keep the change if the loss rises."""
+    start = (_stripes if task.ball.norm == "linf" else _tiles)(task)
+    return search_from(task, start, share, horizon)
+
+
+def search_from(task: Task, start: Array, share: float, horizon: int) -> Search:
     shrinking = sides(share, horizon, *task.image.shape[1:])
-    return (_linf if task.ball.norm == "linf" else _l2)(task, shrinking)
+    return (_linf if task.ball.norm == "linf" else _l2)(task, start, shrinking)
 
 
-def _l2(task: Task, shrinking: Iterator[int]) -> Search:
-    loss = task.loss((yield Query(current := _tiles(task))))
+def _l2(task: Task, current: Array, shrinking: Iterator[int]) -> Search:
+    loss = task.loss((yield Query(current)))
     for side in shrinking:
         candidate = _move_mass(task, current, side)
         if (candidate_loss := task.loss((yield Query(candidate)))) > loss:
             current, loss = candidate, candidate_loss
 
 
-def _linf(task: Task, shrinking: Iterator[int]) -> Search:
+def _linf(task: Task, start: Array, shrinking: Iterator[int]) -> Search:
     """The square is changed in place, and back if it fails, so that no image is copied."""
-    query, ball, random = Query(_stripes(task)), task.ball, task.noise.fractions()
+    query, ball, random = Query(start), task.ball, task.noise.fractions()
     loss = task.loss((yield query))
     for side in shrinking:
         changed, before = _flip(query.images, side, ball.low, ball.high, random)

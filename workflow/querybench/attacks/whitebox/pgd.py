@@ -1,4 +1,4 @@
-"""The white-box reference, which shows how much the black-box attacks miss."""
+"""Plain projected gradient descent on the target itself."""
 
 import math
 

@@ -27,6 +27,9 @@ USUAL = (
     "switch", "switch_rgf", "square", "no_switch", "rgf", "prgf", "bandits", "ppba",
     "parsimonious", "signhunter", "scout", "gfcs", "simba_ods", "pgd",
     "lhs_ba", "hopskipjump", "boundary", "cgba", "scout_label",
+    "apgd", "nes", "zo_signsgd", "spsa", "simba", "sparse_rs", "bases", "pbo", "transfer",
+    "transfer_square", "rays", "adba", "sign_flip", "opt", "sign_opt", "prior_opt", "surfree",
+    "geoda", "evolutionary",
 )  # fmt: skip
 
 

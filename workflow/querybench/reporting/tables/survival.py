@@ -140,7 +140,7 @@ def _words(unlabelled: bool, targeted: bool) -> tuple[str, str, list[str]]:
         f"{figure} of the attacked images that no black-box attack "
         f"{'moved to their target class' if targeted else 'broke'}. The budget is for each attack. "
         "Where attacks ran on different images, the lowest figure is shown. The white-box "
-        "reference is PGD on the model's own gradients, where it has any. Small figures are 95% "
+        "reference is APGD on the model's own gradients, where it has any. Small figures are 95% "
         "intervals. The cheapest attack has the fewest mean queries to the first success, with "
         "failures at the budget."
     )
