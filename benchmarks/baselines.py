@@ -100,7 +100,7 @@ def by_art(
 def successes(title: str, own: Array, theirs: Array, speed: float) -> None:
     only = f"{(own & ~theirs).sum()} only ours, {(theirs & ~own).sum()} only theirs"
     print(
-        f"{title}: broke {own.sum()} and {theirs.sum()} of {len(own)} ({only}); {speed:.1f} times as fast",
+        f"{title}: broke {own.sum()} and {theirs.sum()} of {len(own)} ({only}); speed {speed:.1f}x",
         flush=True,
     )
 
@@ -196,9 +196,10 @@ def adapter(subjects: Subjects, model: nn.Module, images: Array, labels: Array) 
         found, seconds = timed(partial(run, attack, counting, images, labels))
         queries, own = found.table["queries"].sum(), run(function.__name__, model, images, labels)
         print(
-            f"{function.__name__} through the adapter: {queries:,} queries and {found.check_passes} "
-            f"checks; the model saw {counting.total:,}; {queries / seconds:,.0f} a second. Broke "
-            f"{found.table['success'].sum()} of {len(images)}, and ours {own.table['success'].sum()}"
+            f"{function.__name__} through the adapter: {queries:,} queries and "
+            f"{found.check_passes} checks; the model saw {counting.total:,}; "
+            f"{queries / seconds:,.0f} a second. Broke {found.table['success'].sum()} of "
+            f"{len(images)}, and ours {own.table['success'].sum()}"
         )
 
 

@@ -25,3 +25,9 @@ def here(tmp_path, monkeypatch):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+def pytest_collection_modifyitems(items):
+    """The files that run Snakemake or a process of their own go first, so no worker ends alone."""
+    slow = ("steps", "store", "test_stand_in.py", "test_docs.py", "test_jobs.py")
+    items.sort(key=lambda item: {*item.path.parts[-2:]}.isdisjoint(slow))

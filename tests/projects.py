@@ -16,12 +16,21 @@ import torch
 import yaml
 
 import toys
+from querybench import QuerybenchError
 from querybench.config.load import load_config
 from querybench.models.loading import load_model
 from querybench.planning.catalogue import Catalogue
+from querybench.planning.plan import Plan
+from querybench.planning.specs import FingerprintSpec, SampleSpec
 from querybench.planning.steps import StepIndex
+from querybench.reporting.aggregate import write_tables
 from querybench.steps.allocation import ASKED
-from querybench.support.locations import WORKFLOW
+from querybench.steps.attacking import run_shard
+from querybench.steps.fingerprints import take_fingerprints
+from querybench.steps.sampling import make_sample
+from querybench.store.layout import PENDING, latest_fingerprints
+from querybench.store.results import Results
+from querybench.support.locations import RESULTS, WORKFLOW
 
 NETS = """\
 import torch
@@ -180,3 +189,24 @@ def catalogue(**config):
 
 def loaded(**model):
     return load_model(catalogue(models={"mine": model}).model("mine").spec)
+
+
+def run_here(settings):
+    """The rules, in this process. Returns the jobs' errors."""
+    draft, errors = Plan(settings), []
+    uses = FingerprintSpec(uses={name: use.spec for name, use in draft.uses.items()})
+    take_fingerprints(uses, Path("fingerprinted"))
+    plan = Plan(settings, latest_fingerprints())
+    for step in plan.steps.of(SampleSpec):
+        step.folder.mkdir(parents=True, exist_ok=True)
+        if not (output := step.folder / "sample.json").exists():
+            make_sample(step.spec, output)
+    for output in (Path(each) for each in plan.results if not Path(each).exists()):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            run_shard(plan.steps.find("attack", output.parts[2]).spec, output)
+        except QuerybenchError as error:
+            errors.append(str(error))
+    plan.stored.write(PENDING)
+    write_tables(Results(RESULTS, PENDING))
+    return errors

@@ -11,7 +11,7 @@ from PIL import Image
 
 import toys
 from projects import Project
-from querybench.attacks.registry import built_in
+from querybench.attacks.registry import built_in, find_attack
 from querybench.config import schema
 from querybench.core.threat import Threat
 from querybench.planning.plan import Plan
@@ -41,6 +41,7 @@ def test_a_service(here):
 
 def test_probes(here):
     write_examples("new-attack.md", here)
+    assert find_attack("theirs.py:square", {}).check({"share": "1/10"}) == {"share": 0.1}
     found = toys.run("my_estimate.py:estimate_and_step", toys.Linear(), *toys.data(toys.Linear()))
     assert found.table["success"].any()
 
@@ -65,7 +66,7 @@ def test_no_example_escapes_these_tests():
     text = "".join(page.read_text() for page in PAGES)
     assert sorted(re.findall(r"```(?:yaml|python)(?: title=\"(.+)\")?", text)) == [
         *("authors.yaml", "example.py", "mine.yaml", "more.yaml"),
-        *("my_attacks.py", "my_estimate.py", "nets.py", "served.py", "served.yaml", "sweep.yaml"),
+        *("my_attacks.py", "my_estimate.py", "nets.py", "served.py", "served.yaml", "sweep.yaml", "theirs.py"),
     ]
 
 

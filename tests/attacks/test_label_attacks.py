@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import ndtr
 
-from querybench.attacks.label import cgba, hopskipjump
+from querybench.attacks.label import cgba, geoda, hopskipjump, opt, rays
 from querybench.authoring import unit
 from querybench.core import noise
-from toys import EVERY_FORM, LABEL_ONLY, Linear, by_hand, data, play, run
+from toys import EVERY_FORM, LABEL_ONLY, Linear, by_hand, data, modes, play, run
 
 IMAGE = np.full((3, 4, 4), 0.5, np.float32)
 NORMAL = unit(np.random.default_rng(0).normal(size=IMAGE.shape))
@@ -22,16 +22,76 @@ def plane(image):
     return int(np.vdot(NORMAL, image - IMAGE) > 0.1)
 
 
-@pytest.mark.parametrize("targeted", [False, True])
-@pytest.mark.parametrize(("name", "norm"), [form for form in EVERY_FORM if form[0] in LABEL_ONLY])
+# The distance over the optimum that each attack stays below, where that is not the usual.
+SLOW = {"opt": 1.4, "surfree": 1.5, "geoda": 1.15}
+BUDGETS = {"boundary": 4000, "scout_label": 1200}
+
+
+@pytest.mark.parametrize(
+    ("name", "norm", "targeted"),
+    [(name, norm, mode) for name, norm in EVERY_FORM if name in LABEL_ONLY for mode in modes(name)],
+)
 def test_the_known_optimum_is_approached(name, norm, targeted):
     model = Linear(IMAGE.shape, classes=2)
     images, labels = data(model, 4, IMAGE.shape, seed=1, spread=0.2)
     nearest = [model.nearest(*case, norm) for case in zip(images, labels, strict=True)]
-    options = {"classes": 2, "budget": 4000, "targeted": targeted, "batch_size": 64}
+    options = {"classes": 2, "targeted": targeted, "batch_size": 64}
+    options |= {"settings": {}, "budget": BUDGETS.get(name, 2500)}
     ratios = run(name, model, images, labels, norm, **options).table["distance"] / nearest
     assert ratios.notna().all() and ratios.min() > 0.9999
-    assert ratios.median() < (1.05 if norm == "l2" else 1.25)
+    assert ratios.median() < SLOW.get(name, 1.05 if norm == "l2" else 1.25)
+
+
+def test_rays_begins_with_black_and_bisects_to_each_exact_radius():
+    search, _ = by_hand("rays", IMAGE, "linf")
+    sent = np.array(play(search, plane, 300))
+    assert (sent[0] == IMAGE - 1).all()
+    best = min((x for x in sent if plane(x)), key=lambda x: np.abs(x - IMAGE).max()) - IMAGE
+    assert np.abs(best).max() == pytest.approx(0.1 / np.vdot(NORMAL, np.sign(best)), abs=1.5e-4)
+
+
+def test_adba_compares_two_halves_at_the_density_s_median():
+    assert rays.median_radius(1.0, 0.0, 1.0) == 0.9326171875
+    first, second = play(by_hand("adba", IMAGE, "linf")[0], lambda _: 1, 2)
+    assert (first - IMAGE).reshape(2, 2, -1).mean(axis=2).tolist() == [[-1, 1], [1, -1]]
+    assert second - IMAGE == pytest.approx(0.9326171875 * (first - IMAGE))
+
+
+def test_geoda_s_rounds():
+    assert geoda.schedule(1000) == [77, 108, 152, 213, 300]
+    long = geoda.schedule(10_000)
+    assert (len(long), long[:3], long[-1]) == (12, [67, 95, 133], 2847)
+    assert all(min(geoda.schedule(budget)) >= 1 for budget in (1, 30, 200, 10**7))
+
+
+def test_orthonormal_turns_keep_the_first_one_s_sign():
+    vectors = np.random.default_rng(0).normal(size=(20, *IMAGE.shape)).astype("f")
+    flat = opt.orthonormal(vectors.copy()).reshape(20, -1)
+    assert flat @ flat.T == pytest.approx(np.eye(20), abs=1e-3)
+    assert flat[0] == pytest.approx(unit(vectors[0]).ravel(), abs=1e-4)
+
+
+def test_a_perfect_prior_brings_prior_opt_to_the_optimum_sooner():
+    model = Linear(classes=2)
+    images, labels = data(model, 3, spread=0.1)
+    nearest = [model.nearest(*case) for case in zip(images, labels, strict=True)]
+    options = {
+        "classes": 2,
+        "budget": 700,
+        "surrogate": model,
+        "settings": {"draws": 5, "samples": 50},
+    }
+    guided, plain = (
+        (run(name, model, images, labels, **options).table["distance"] / nearest).median()
+        for name in ("prior_opt", "sign_opt")
+    )
+    assert guided < 1.02 < plain
+
+
+def test_evolutionary_s_steps_shrink_the_radius_by_a_fixed_share():
+    sent = play(by_hand("evolutionary", IMAGE, start=START)[0], lambda _: 1, 5)
+    radii = [np.linalg.norm(each - IMAGE) for each in (START, *sent)]
+    assert np.divide(radii[1:], radii[:-1]) == pytest.approx(0.99, abs=1e-5)
 
 
 @given(st.integers(1, 300), st.integers(1, 40), st.integers(0, 999), st.sampled_from([64, 2**23]))

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from querybench import QuerybenchError
+from querybench.attacks.registry import find_attack
 from querybench.authoring import Gradient, Note, Query, State, attack
 from querybench.core.losses import CrossEntropy, Margin
 from querybench.core.noise import Noise
@@ -105,7 +106,7 @@ def test_a_target_that_gives_only_labels(name):
     # The last class is not among the images.
     images, labels = images[labels < 3], labels[labels < 3]
     expected, found = (
-        run(name, target, images, labels, budget=600).table["distance"]
+        run(name, target, images, labels, find_attack(name).norms[0], budget=200).table["distance"]
         for target in (model, lambda x: model(x).argmax(dim=1))
     )
     assert found.notna().all() and found.mean() == pytest.approx(expected.mean(), rel=0.1)

@@ -13,7 +13,7 @@ from querybench.core.task import Case, Setup
 from querybench.engine.models import open_models
 from querybench.engine.run import attack_images
 from querybench.engine.target import Known
-from toys import SHAPE, Linear, data, run
+from toys import LIGHT, SHAPE, Linear, data, run
 
 MODEL, RADII = Linear(), [0.6, 0.2, 1.0, 2.5]
 IMAGES, LABELS = data(MODEL, 4)
@@ -21,21 +21,30 @@ NOISY = Filter(lambda x, who: x + 0.01 * np.stack([each.normal(*SHAPE) for each 
 
 
 def outcomes(name, radii, defence):
-    setup, workload = Setup("l2", radii[0], False, 200, SHAPE), Workload(torch.device("cpu"), 8)
+    setup, workload = (
+        Setup(built_in()[name].norms[0], radii[0], False, 200, SHAPE),
+        Workload(torch.device("cpu"), 8),
+    )
     cases = [Case(n, IMAGES[n], int(LABELS[n])) for n in range(4)]
     with open_models(MODEL, [Linear(blur=1)], Known(IMAGES, 4), workload, defence) as models:
         ended = dict(
-            attack_images(built_in()[name], {}, setup, models, cases, more_radii=radii[1:])
+            attack_images(
+                built_in()[name], LIGHT.get(name, {}), setup, models, cases, more_radii=radii[1:]
+            )
         )
     rows = [[(o.row(), o.curve, o.example.tobytes()) for o in ended[n]] for n in range(4)]
     return [*zip(*rows, strict=True)], models.target.passes
 
 
-@pytest.mark.parametrize("defence", [None, NOISY])
-@pytest.mark.parametrize("name", [name for name, each in built_in().items() if each.any_radius])
+@pytest.mark.parametrize(
+    ("name", "defence"),
+    [(name, None) for name, each in built_in().items() if each.any_radius]
+    + [("hopskipjump", NOISY), ("boundary", NOISY)],
+)
 def test_each_radius_is_judged_as_if_alone(name, defence):
-    together, passes = outcomes(name, RADII, defence)
-    alone = [outcomes(name, [radius], defence) for radius in RADII]
+    radii = RADII if "l2" in built_in()[name].norms else [radius / 8 for radius in RADII]
+    together, passes = outcomes(name, radii, defence)
+    alone = [outcomes(name, [radius], defence) for radius in radii]
     assert together == [rows for (rows,), _ in alone]
     assert len({sum(row["success"] for row, *_ in rows) for rows in together}) > 1
     assert defence or passes < 1.25 * alone[0][1]

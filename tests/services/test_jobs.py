@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,20 +11,15 @@ from PIL import Image
 
 import toys
 from projects import Project, kill, wait_for
+from projects import run_here as run
 from querybench import QuerybenchError
 from querybench.cli.check import check
 from querybench.cli.verify import verify
 from querybench.models.services import transport
 from querybench.planning.plan import Plan
-from querybench.planning.specs import FingerprintSpec, SampleSpec
-from querybench.reporting.aggregate import write_tables
-from querybench.steps.attacking import run_shard
-from querybench.steps.fingerprints import take_fingerprints
 from querybench.steps.forecasting import most_sent
-from querybench.steps.sampling import make_sample
-from querybench.store.layout import PENDING, latest_fingerprints
+from querybench.store.layout import latest_fingerprints
 from querybench.store.records import AttackSpec
-from querybench.store.results import Results
 from querybench.support.ledger import read_counts
 from querybench.support.locations import RESULTS, WORKFLOW
 from servers import NAMES, Mock, softmax, top
@@ -50,27 +44,6 @@ def config(server, experiment=(), **keys):
     own |= {"threats": {"norm": "l2", "epsilon": 0.4}, "images": 10, "budget": 80}
     sections = {"models": {"served": model}, "experiments": {"e": own | dict(experiment)}}
     return sections | {"datasets": {"photos": {"path": "photos"}}}
-
-
-def run(settings):
-    """The rules, in this process. Returns the jobs' errors."""
-    draft, errors = Plan(settings), []
-    uses = FingerprintSpec(uses={name: use.spec for name, use in draft.uses.items()})
-    take_fingerprints(uses, Path("fingerprinted"))
-    plan = Plan(settings, latest_fingerprints())
-    for step in plan.steps.of(SampleSpec):
-        step.folder.mkdir(parents=True, exist_ok=True)
-        if not (output := step.folder / "sample.json").exists():
-            make_sample(step.spec, output)
-    for output in (Path(each) for each in plan.results if not Path(each).exists()):
-        output.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            run_shard(plan.steps.find("attack", output.parts[2]).spec, output)
-        except QuerybenchError as error:
-            errors.append(str(error))
-    plan.stored.write(PENDING)
-    write_tables(Results(RESULTS, PENDING))
-    return errors
 
 
 def table(name="images"):

@@ -270,7 +270,7 @@ def test_slight_jitter_is_not_randomness_or_a_new_model():
 @pytest.mark.parametrize("name", [name for name, each in built_in().items() if each.on_grid])
 def test_attacks_on_the_grid_send_real_8_bit_images_and_keep_their_strength(name):
     watched, norm = toys.Watched(MODEL), built_in()[name].norms[0]
-    options = {"budget": 200, "norm": norm, "epsilon": 0.5 if norm == "l2" else 0.06}
+    options = {"budget": 200, "norm": norm, "epsilon": toys.USUAL[norm]}
     found, exact = run(watched, name, quantize=True, **options), run(MODEL, name, **options)
     assert found.table["success"].sum() >= exact.table["success"].sum() - 1
     levels = (

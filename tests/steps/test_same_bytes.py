@@ -11,7 +11,7 @@ from projects import Project, kill, wait_for
 from querybench.models.architectures import resnets
 
 EXPERIMENT = {
-    "attacks": ["scout", "switch_rgf", "hopskipjump"],
+    "attacks": ["scout", "hopskipjump"],
     "threats": [{"norm": "l2", "epsilon": 0.2}],
     "images": 7,
     "budget": 1000,

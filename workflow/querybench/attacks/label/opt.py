@@ -117,7 +117,7 @@ def _outward(task: Task) -> Callable[[Array], Any]:
     return lambda predicted: np.where(task.is_adversarial(predicted), -1, 1)
 
 
-@attack(**TRAITS, method=METHOD, paper="Cheng et al., Sign-OPT (2020)", stack=200)
+@attack(**TRAITS, method=METHOD, paper="Cheng et al., Sign-OPT (2020)", stack=200, on_grid=True)
 def sign_opt(
     task: Task,
     samples: Count = 200,

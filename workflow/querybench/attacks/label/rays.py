@@ -11,7 +11,7 @@ from querybench.attacks.label.bisection import fools, narrow
 from querybench.authoring import Array, Search, Subroutine, Task, attack
 
 TRAITS = {"norms": ("linf",), "label_only": True, "any_radius": True, "targeted": False}
-TRAITS |= {"method": "combinatorial search", "on_grid": True}
+TRAITS |= {"method": "combinatorial search"}
 
 
 def _flipped(signs: Array, start: int, stop: int) -> Array:

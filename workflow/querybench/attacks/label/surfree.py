@@ -20,6 +20,7 @@ DECAY, WIDEST, HALVINGS = 0.98, math.radians(60), 10
     method="geometric search",
     paper="Maho, Furon and Le Merrer, SurFree (2021)",
     stack=25,
+    on_grid=True,
 )
 def surfree(task: Task, degrees: Positive = 30, tries: Count = 3, memory: Count = 100) -> Search:
     """Algorithm 1: find a side of the circle that is adversarial, and then its widest angle."""

@@ -26,13 +26,16 @@ def apgd(task: Task, steps: Count = 100, rivals: Whole = 9, draws: Count = DRAWS
     yield from _run(task, lambda z: (task.cross_entropy(z), task.cross_entropy), steps, draws)
     likeliest = [each for each in np.argsort(-task.clean_scores).tolist() if each != task.label]
     aims = likeliest if task.target_class is None else [task.target_class]
-    for aim in aims[: rivals if task.classes >= 4 else 0]:
+    for aim in aims[: rivals if task.classes > 2 else 0]:
         yield from _run(task, targeted_dlr(task.label, aim), steps, draws)
 
 
 def targeted_dlr(label: int, aim: int) -> Objective:  # Eq. 7
     def objective(scores: Array) -> tuple[float, Array]:
         lead = np.bincount([aim, label], [1, -1], len(scores))
+        if len(scores) < 4:
+            # DLR has no scale for three classes, and cross-entropy alone misses examples.
+            return lead @ scores, lead
         spread = np.bincount(np.argsort(-scores)[[0, 2, 3]], [1, -0.5, -0.5], len(scores))
         value = lead @ scores / (spread @ scores + 1e-12)
         slope = lead - value * spread
