@@ -52,7 +52,7 @@ def timed[T](work: Callable[[], T]) -> tuple[T, float]:
 def ours(
     name: str, model: nn.Module, images: Array, labels: Array, **keys: Any
 ) -> tuple[pd.DataFrame, float]:
-    keys = {"norm": "linf", "epsilon": EPSILON} | keys
+    keys = dict[str, Any](norm="linf", epsilon=EPSILON) | keys
     return timed(lambda: querybench.run_attack(name, model, images, labels, **keys).table)
 
 
@@ -165,10 +165,11 @@ def simba(subjects: Subjects, model: nn.Module, images: Array, labels: Array) ->
 
 def labels_only(name: str, _: Subjects, model: nn.Module, images: Array, labels: Array) -> None:
     budget = 2000
-    kind, settings = {
+    peers: dict[str, tuple[str, dict[str, Any]]] = {
         "sign_opt": ("SignOPTAttack", {"targeted": False, "query_limit": budget}),
         "geoda": ("GeoDA", {"max_iter": budget, "bin_search_tol": 1e-4}),
-    }[name]
+    }
+    kind, settings = peers[name]
     table, seconds = ours(name, model, images, labels, norm="l2", epsilon=1, budget=budget)
     curves, rate = by_art(kind, model, images, labels, budget, **settings)
     found = {"querybench": table["distance"].fillna(np.inf).to_numpy()}

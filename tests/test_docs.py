@@ -41,7 +41,7 @@ def test_a_service(here):
 
 def test_probes(here):
     write_examples("new-attack.md", here)
-    assert find_attack("theirs.py:square", {}).check({"share": "1/10"}) == {"share": 0.1}
+    assert find_attack("theirs.py:their_square", {}).check({"share": "1/10"}) == {"share": 0.1}
     found = toys.run("my_estimate.py:estimate_and_step", toys.Linear(), *toys.data(toys.Linear()))
     assert found.table["success"].any()
 
@@ -66,7 +66,15 @@ def test_no_example_escapes_these_tests():
     text = "".join(page.read_text() for page in PAGES)
     assert sorted(re.findall(r"```(?:yaml|python)(?: title=\"(.+)\")?", text)) == [
         *("authors.yaml", "example.py", "mine.yaml", "more.yaml"),
-        *("my_attacks.py", "my_estimate.py", "nets.py", "served.py", "served.yaml", "sweep.yaml", "theirs.py"),
+        *(
+            "my_attacks.py",
+            "my_estimate.py",
+            "nets.py",
+            "served.py",
+            "served.yaml",
+            "sweep.yaml",
+            "theirs.py",
+        ),
     ]
 
 

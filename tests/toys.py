@@ -100,7 +100,7 @@ def run(name, target, images, labels, norm="l2", **options):
     shape, classes = images.shape[1:], options.pop("classes", 4)
     defaults = {
         "surrogate": Linear(shape, classes, blur=1.0),
-        "epsilon": USUAL[norm],
+        "epsilon": USUAL.get(norm),
         "settings": LIGHT.get(name),
         "budget": 150,
         "batch_size": 8,

@@ -1,6 +1,7 @@
 """Other people's loops, run as attacks."""
 
 import random
+import sys
 import threading
 
 import numpy as np
@@ -96,7 +97,13 @@ def test_labels_alone_a_start_and_a_returned_example():
         (lambda model, image, label, threat: model((image - 0.5) / 0.2), "normalises them itself"),
         (
             lambda model, image, label, threat: model(image.requires_grad_()).sum().backward(),
-            "grad",
+            "no gradients",
+        ),
+        (lambda model, image, label, threat: sys.exit(0), "called exit"),
+        (lambda model, image, label, threat: (image, image), "no query inside the threat"),
+        (
+            lambda model, image, label, threat: [model(image + 0.1)],
+            r"inside the threat \(linf 0.06",
         ),
         (lambda model, image: None, r"function of \(model, image, label, threat\)"),
     ],
@@ -104,6 +111,15 @@ def test_labels_alone_a_start_and_a_returned_example():
 def test_faults_name_their_cause(code, cause):
     with pytest.raises(QuerybenchError, match=cause):
         attacked(querybench.external(code))
+
+
+def test_code_that_ignores_the_target_class_has_tested_nothing():
+    table = attacked(CLIMB, targeted=True).table
+    assert (table["untested"] == ~table["success"]).all() and table["untested"].any()
+    with pytest.raises(QuerybenchError, match="never looked at"):
+        attacked(querybench.external(lambda model, image, label, threat: image), targeted=True)
+    with pytest.raises(QuerybenchError, match=r"querybench\.external"):
+        attacked(theirs["climb"])
 
 
 def planned(project, attacks):
@@ -126,7 +142,8 @@ def test_external_code_and_sparse_threats_in_a_run(here):
     (here / "theirs.py").write_text(THEIRS)
     assert not run_here(project.config)
     rates = project.table().groupby(["attack", "norm"])["success"].mean()
-    assert rates["climb", "linf"] > 0 and rates["sparse_rs", "patch"] > 0 == rates["climb", "patch"]
+    assert rates["climb", "linf"] > 0 and rates["sparse_rs", "patch"] > 0
+    assert project.table().query("attack == 'climb' and norm == 'patch'")["untested"].all()
     assert project.table()["queries"].max() == EXPERIMENT["budget"]
     results = Results(project.results)
     assert "distance 2" in gallery.examples(results, results.cells[-1:])[0].caption

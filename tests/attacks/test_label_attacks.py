@@ -169,3 +169,13 @@ def test_cgba_bisects_on_the_arc_and_its_h_form_on_a_line(form, straight):
     first, second = (unit(each - IMAGE) for each in sent[after + 4 : after + 6])
     assert len(sent[after]) == 30
     assert (np.vdot(first, second) > 1 - 1e-9) == straight
+
+
+@pytest.mark.parametrize("name", ["surfree", "geoda", "opt", "sign_opt", "prior_opt"])
+def test_a_model_that_only_uniform_noise_fools_is_still_attacked(name):
+    def smooth_noise(images):
+        inner = ((images > 0) & (images < 1)).flatten(1).all(dim=1)
+        return (inner & (images.flatten(1).std(dim=1) > 0.25)).long()
+
+    images = np.full((1, 3, 8, 8), 0.5, np.float32)
+    assert run(name, smooth_noise, images, [0], classes=2).table["distance"].notna().all()

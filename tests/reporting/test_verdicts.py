@@ -75,7 +75,7 @@ def test_an_image_with_no_start_is_untested_and_has_not_withstood(untested):
 def test_the_reference_stands_beside_the_headline_and_in_no_table(black, white, words):
     needs = {
         "square": [1] * black + [inf] * (10 - black),
-        "pgd": [250] * white + [inf] * (10 - white),
+        "apgd": [250] * white + [inf] * (10 - white),
     }
     results = stored(needs, attacks=["square"], reference=True)
     assert verdict(results)["whitebox_accuracy"] == pytest.approx(0.8 - 0.08 * white)

@@ -78,6 +78,10 @@ def run_attack(
 ) -> Result:
     """Attack each of `images` (N x C x H x W in [0, 1]). See docs/python.md for the arguments."""
     attack = find_attack(attack) if isinstance(attack, str) else attack
+    if not isinstance(attack, Attack):
+        raise QuerybenchError(
+            "give code that calls the model itself to `querybench.external` first"
+        )
     with readable_errors():
         goal = {"norm": norm, "epsilon": epsilon, "targeted": targeted, "quantize": quantize}
         threat = Threat.model_validate(goal)

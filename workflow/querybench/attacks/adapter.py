@@ -16,27 +16,35 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from querybench.authoring import Array, Attack, Query, Search, Task
+from querybench.authoring import Array, Attack, Query, Search, Subroutine, Task, clip
 from querybench.support.errors import QuerybenchError
-from querybench.support.usercode import blamed
+from querybench.support.usercode import blamed, load
 
 # The clean image's answer is free, as for any attack. But a loop on it must end.
 FREE_LOOKS = 8
+NORMS: Any = ("l2", "linf", "l0", "patch")
 # The global random generators serve one image at a time.
 _turn = threading.Lock()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Threat:
     """What the code is told. `start` is an image of the target class, for labels alone."""
 
     norm: str
     epsilon: float
     targeted: bool
-    target_class: int | None
     budget: int
     classes: int
     start: Any
+    _aim: int | None
+    heeded: bool
+
+    @property
+    def target_class(self) -> int | None:
+        """Code that never asks for it runs untargeted, and so tests nothing."""
+        self.heeded = True
+        return self._aim
 
 
 class _Ended(BaseException):
@@ -44,38 +52,56 @@ class _Ended(BaseException):
 
 
 def external(
-    function: Callable[..., Any], label_only: bool = False, on_grid: bool = False
+    function: Callable[..., Any] | str, label_only: bool = False, on_grid: bool = False
 ) -> Attack:
     """`function(model, image, label, threat)` attacks one image, given as a batch of one.
 
     Its further parameters are settings. With `label_only`, the model answers with one-hot rows,
     and the attack runs to the budget. See docs/new-attack.md.
     """
-    name = getattr(function, "__name__", "external")
-    parameters = inspect.signature(function, eval_str=True).parameters if callable(function) else {}
+    code = load(function) if isinstance(function, str) else function
+    name = getattr(code, "__name__", "external")
+    parameters = inspect.signature(code, eval_str=True).parameters if callable(code) else {}
     named = [p for p in parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    if len(named) < 4:
-        raise QuerybenchError(f"{name} must be a function of (model, image, label, threat)")
+    if len(named) < 4 or inspect.isgeneratorfunction(code):
+        raise QuerybenchError(f"{name} must be a plain function of (model, image, label, threat)")
 
     def search(task: Task, **settings: Any) -> Search:
         def work(*given: Any) -> Any:
             with blamed(f"attack {name!r}"):
-                return function(*given, **settings)
+                try:
+                    return code(*given, **settings)
+                except SystemExit:
+                    raise RuntimeError("it called exit()") from None
+                except RuntimeError as error:
+                    if "require grad" not in str(error):
+                        raise
+                    raise RuntimeError("a black-box model has no gradients") from error
 
-        return (yield from _relay(task, work, label_only))
+        if fault := (yield from _relay(task, work, label_only)):
+            raise QuerybenchError(f"attack {name!r} {fault}")
 
+    numbers = (p for p in named[4:] if p.annotation is p.empty and isinstance(p.default, float))
+    typed = {p.name: p.replace(annotation=float) for p in numbers}
+    settings = [typed.get(each.name, each) for each in named[4:]]
     search.__name__ = name
-    search.__signature__ = inspect.Signature([named[0], *named[4:]])  # type: ignore[attr-defined]
-    return Attack(
-        search, ("l2", "linf", "l0", "patch"), label_only, method="external code", on_grid=on_grid
-    )
+    search.__signature__ = inspect.Signature([named[0], *settings])  # type: ignore[attr-defined]
+    return Attack(search, NORMS, label_only, method="external code", on_grid=on_grid)
 
 
-def _relay(task: Task, work: Callable[..., Any], label_only: bool) -> Search:
+def _relay(task: Task, work: Callable[..., Any], label_only: bool) -> Subroutine[str | None]:
+    """Passes queries and answers on. Returns why code that has ended tested nothing, if so."""
+    loop, free, inside, task.tested = _Loop(task, work), FREE_LOOKS, False, False
+
     def row(answer: Array) -> Array:
         return np.equal.outer(answer, range(task.classes)) * 1.0 if label_only else answer
 
-    loop, free = _Loop(task, work), FREE_LOOKS
+    def ask(images: Array) -> Subroutine[Array]:
+        nonlocal inside
+        inside = inside or label_only or task.ball.allows(task.ball.distance(clip(images))).any()
+        task.tested = bool(inside and loop.threat.heeded)
+        return row((yield Query(images)))
+
     clean = row(np.array(task.label) if label_only else task.clean_scores)
     try:
         asked, ended = loop.resume(None)
@@ -83,13 +109,28 @@ def _relay(task: Task, work: Callable[..., Any], label_only: bool) -> Search:
             if free and len(asked) == 1 and np.array_equal(asked[0], task.image):
                 free, answer = free - 1, clean[None]
             else:
-                answer = row((yield Query(asked))) if len(asked) else clean[None][:0]
+                answer = (yield from ask(asked)) if len(asked) else clean[None][:0]
             asked, ended = loop.resume(answer)
         # An example that the code returns may be one that it never asked about.
         if getattr(asked, "shape", ())[-3:] == task.image.shape:
-            yield Query(_as_array(asked))
+            yield from ask(_as_array(asked).reshape(-1, *task.image.shape))
     finally:
         loop.end()
+    if not loop.threat.heeded:
+        return "never looked at `threat.target_class`, but the threat is targeted"
+    if not inside:
+        return (
+            f"ended with no query inside the threat ({task.ball.norm} {task.ball.epsilon:g}). It "
+            "must follow `threat.norm` and `threat.epsilon`, or return its example as one tensor"
+        )
+    task.tested = True
+    return None
+
+
+def _batch(image: Array) -> Any:
+    import torch
+
+    return torch.tensor(np.asarray(image)[None], dtype=torch.float32)
 
 
 def _as_array(images: Any) -> Array:
@@ -110,6 +151,10 @@ class _Loop:
         seed = int(task.noise.rng.integers(2**32))
         own = torch.Generator().manual_seed(seed).get_state()
         self._states = random.Random(seed).getstate(), np.random.RandomState(seed).get_state(), own
+        start = None if task.start is None else _batch(task.start)
+        norm, epsilon = task.ball.norm, task.ball.epsilon
+        told = task.targeted, task.budget, task.classes, start, task.target_class, not task.targeted
+        self.threat = Threat(norm, int(epsilon) if norm in NORMS[2:] else epsilon, *told)
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def resume(self, answer: Array | None) -> tuple[Any, bool]:
@@ -134,19 +179,13 @@ class _Loop:
     def _run(self) -> None:
         import torch
 
-        def batch(image: Array) -> torch.Tensor:
-            return torch.tensor(np.asarray(image)[None], dtype=torch.float32)
-
         task = self._task
-        start = None if task.start is None else batch(task.start)
-        goal = task.targeted, task.target_class, task.budget, task.classes, start
-        threat = Threat(task.ball.norm, task.ball.epsilon, *goal)
         # Each thread would start a team of its own.
         torch.get_num_threads()
         _openmp().limit(limits=1)
         try:
             model = _model_class()(self._ask)
-            result = self._work(model, batch(task.image), torch.tensor([task.label]), threat)
+            result = self._work(model, _batch(task.image), torch.tensor([task.label]), self.threat)
         except BaseException as error:
             result = error
         self._questions.put((result, True))

@@ -37,7 +37,7 @@ def members(group: str) -> list[str]:
 def find_attack(name: str, external: Mapping[str, bool] | None = None) -> Attack:
     """Look up a built-in name, or load `file.py:function`. `external` has that one's traits."""
     if external is not None:
-        return adapter.external(usercode.load(name), **external)
+        return adapter.external(name, **external)
     if ":" not in name:
         if name not in built_in():
             raise QuerybenchError(unknown("attack", name, [*built_in(), *GROUPS]))
@@ -46,6 +46,7 @@ def find_attack(name: str, external: Mapping[str, bool] | None = None) -> Attack
     if not isinstance(found, Attack) or not inspect.isgeneratorfunction(found.search):
         raise QuerybenchError(
             f"{name} must be a generator function decorated with @attack(...). If it calls the "
-            f'model in a loop of its own, give it as `{{external: "{name}"}}`'
+            f'model in a loop of its own, give it as `{{external: "{name}"}}`, or in Python to '
+            "`querybench.external`"
         )
     return found

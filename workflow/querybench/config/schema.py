@@ -172,6 +172,8 @@ def _attack_entry(value: Any) -> Any:
     if not isinstance(value, dict):
         return {"name": value}
     if isinstance(value.get("external"), str):
+        if "labels_only" in value:
+            raise ValueError("an attack's key is `label_only`")
         value = value | {"name": value["external"], "external": True}
     entry = {key: item for key, item in value.items() if key in AttackEntry.model_fields}
     if beside := {key: item for key, item in value.items() if key not in entry}:

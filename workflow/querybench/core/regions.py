@@ -155,7 +155,7 @@ class Sparse(Ball):
         return np.where(images == self.centre, self.centre, rounded)
 
     def to_8bit(self, image: Array) -> Array:
-        return np.rint(image * 255) / 255
+        return self.on_grid(image)
 
     def steepest(self, gradient: Array) -> Array:
         raise QuerybenchError(f"the {self.norm} threat has no steepest step, and no projection")

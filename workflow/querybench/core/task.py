@@ -51,7 +51,10 @@ class Case:
 
 
 class Task:
-    """All that an attack is given. For a label-only attack, `clean_scores` is None."""
+    """All that an attack is given. For a label-only attack, `clean_scores` is None.
+
+    An attack that knows its queries so far to be no test of the threat says so in `tested`.
+    """
 
     def __init__(
         self, case: Case, setup: Setup, classes: int, surrogates: int, clean_scores: Any
@@ -61,7 +64,7 @@ class Task:
         self.target_class = case.target_class
         self.start = case.start
         self.targeted = setup.targeted
-        self.random_target = False
+        self.random_target, self.tested = False, True
         self.budget = setup.budget
         self.classes = classes
         self.surrogates = surrogates

@@ -43,6 +43,8 @@ def attack_images(
         raise QuerybenchError(
             f"the target gives only labels{as_kind(models.target.answers.kind)}, but "
             f"{attack.name!r} needs scores; use a label-only attack such as 'lhs_ba'"
+            + ", or give it `label_only`"
+            * (attack.method == "external code")
         )
     if models.target.eight_bit and not attack.on_grid:
         raise QuerybenchError(f"{attack.name!r} {OFF_GRID}")

@@ -128,7 +128,7 @@ class Scorer:
                 or (yield from self.confirmer.confirm(rounded)) is not None
             )
         outcome.example = np.asarray(outcome.example)
-        outcome.untested = not (outcome.success or outcome.queries)
+        outcome.untested = not (outcome.success or (outcome.queries and self.task.tested))
 
     def _step_back(self, last: _Find) -> Calls[None]:
         """The attack ended where the target wavers, so look just beyond that."""

@@ -44,13 +44,17 @@ def adversarial_start(task: Task) -> Subroutine[Array]:
 
 
 def growing_noise(task: Task, growth: float) -> Subroutine[Array]:
-    """The clean image with ever more Gaussian noise, until that is adversarial."""
+    """The clean image with ever more Gaussian noise, until that is adversarial.
+
+    Clipped, such noise ends as black and white, which a model may give the true class.
+    """
     spread = 0.0
-    while True:
+    while spread < 2:
         spread += growth
         noisy = clip(task.image + spread * task.noise.normal(*task.image.shape))
         if (yield from fools(task, noisy)):
             return noisy
+    return (yield from adversarial_noise(task))
 
 
 def straight_back(task: Task, far: Array, tolerance: float) -> Subroutine[Array]:

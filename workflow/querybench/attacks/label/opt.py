@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from querybench.attacks.estimation import on_sphere
-from querybench.attacks.label.bisection import fools, narrow
+from querybench.attacks.label.bisection import adversarial_start, fools, narrow
 from querybench.authoring import Array, Count, Gradient, Positive, Probes, Scores, Search
 from querybench.authoring import Subroutine, Task, attack, auto, length, unit
 
@@ -28,16 +28,16 @@ class Ray:
         return lambda radius: self.task.image + radius * theta
 
     def begin(self, draws: int, tolerance: float, doublings: int = 0) -> Subroutine[None]:
-        """The start image's direction, or the best of some random ones."""
+        """The best of some random directions, or else that of the usual start."""
         task = self.task
-        if task.start is not None:
-            return (yield from self._consider(task.start - task.image, tolerance))
-        while draws > 0 or math.isinf(self.radius):
-            noise, draws = task.noise.normal(*task.image.shape), draws - 1
+        for _ in range(draws if task.start is None else 0):
+            noise = task.noise.normal(*task.image.shape)
             for offset in (noise * 2**doubled for doubled in range(doublings + 1)):
                 if (yield from fools(task, task.image + offset)):
                     yield from self._consider(offset, tolerance)
                     break
+        if math.isinf(self.radius):
+            yield from self._consider((yield from adversarial_start(task)) - task.image, tolerance)
 
     def _consider(self, offset: Array, tolerance: float) -> Subroutine[None]:
         path, reach = self.along(theta := unit(offset.astype(np.float64))), length(offset)

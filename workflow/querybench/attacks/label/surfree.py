@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from querybench.attacks.label.bisection import fools, line_to, narrow
+from querybench.attacks.label.bisection import adversarial_noise, fools, line_to, narrow
 from querybench.authoring import Array, Count, Positive, Search, Subroutine, Task
 from querybench.authoring import attack, clip, inverse_dct, length, unit
 
-DECAY, WIDEST, HALVINGS = 0.98, math.radians(60), 10
+DECAY, WIDEST, HALVINGS, DRAWS = 0.98, math.radians(60), 10, 20
 
 
 @attack(
@@ -55,9 +55,12 @@ def surfree(task: Task, degrees: Positive = 30, tries: Count = 3, memory: Count 
 
 def _start(task: Task) -> Subroutine[Array]:
     far = task.start
-    while far is None:
+    for _ in range(DRAWS if far is None else 0):
         noisy = clip(task.image + 0.5 * task.noise.normal(*task.image.shape))
-        far = noisy if (yield from fools(task, noisy)) else None
+        if (yield from fools(task, noisy)):
+            far = noisy
+            break
+    far = (yield from adversarial_noise(task)) if far is None else far
     path = line_to(task, far)
     low, high = (0.0, 0.8) if (yield from fools(task, path(0.8))) else (0.8, 1.0)
     return path((yield from narrow(task, path, low, high, (high - low) / 1000)))

@@ -100,7 +100,7 @@ def warnings(results: Results) -> list[str]:
     found += [
         f"{cell.attack} could not test {cell.untested:,} of {cell.info.images:,} images on "
         f"{cell.target} under {cell.threat}, as it had no image of their target class to start "
-        "from, or sent no query. Its figures leave them out."
+        "from, or sent no query that fits the threat. Its figures leave them out."
         for cell in results.cells
         if cell.untested
     ]
