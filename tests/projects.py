@@ -1,13 +1,17 @@
 """A small user's project in a folder, and Snakemake run on it."""
 
+import atexit
 import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +36,7 @@ from querybench.store.layout import PENDING, latest_fingerprints
 from querybench.store.results import Results
 from querybench.support.locations import RESULTS, WORKFLOW
 
+WARM = Path(__file__).with_name("warm")
 NETS = """\
 import torch
 
@@ -84,9 +89,25 @@ EXPERIMENT = {
 }
 
 
+@cache
+def _warm_server():
+    """It lasts until this process ends, and so closes its input."""
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address := str(folder / "socket"))
+        listener.listen()
+        command = [sys.executable, WARM / "server.py", str(listener.fileno())]
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+        pipes = {"stdin": subprocess.PIPE, "pass_fds": [listener.fileno()]}
+        return subprocess.Popen(command, env=environment, **pipes), address
+
+
 class Project:
-    def __init__(self, folder, workflow=WORKFLOW):
-        self.folder, self.workflow = Path(folder), workflow
+    """Unless it is `cold`, its jobs skip the import of torch; see warm/server.py."""
+
+    def __init__(self, folder, workflow=WORKFLOW, cold=False):
+        self.folder, self.workflow, self.cold = Path(folder), workflow, cold
         self.results = self.folder / "results"
 
     def create(self, **experiment):
@@ -123,10 +144,16 @@ class Project:
                 shutil.copy(WORKFLOW / name, self.workflow)
         return self
 
+    def environment(self):
+        if self.cold:
+            return os.environ
+        search = os.pathsep.join(filter(None, [str(WARM), os.environ.get("PYTHONPATH")]))
+        return os.environ | {"PYTHONPATH": search, "WARM_SERVER": _warm_server()[1]}
+
     def start(self, *arguments, cores=2, **environment):
         command = [sys.executable, "-m", "snakemake", "-s", self.workflow / "Snakefile"]
         command += ["--configfile", "mine.yaml", "--cores", str(cores), *arguments]
-        environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment
+        environment = self.environment() | {"CUDA_VISIBLE_DEVICES": ""} | environment
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(
             command, cwd=self.folder, env=environment, start_new_session=True, **pipes
@@ -145,7 +172,8 @@ class Project:
 
     def command(self, *arguments):
         command = [sys.executable, "-c", "from querybench.cli import main; main()", *arguments]
-        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+        options = {"cwd": self.folder, "env": self.environment()}
+        return subprocess.run(command, capture_output=True, text=True, **options)
 
     def table(self, name="images"):
         return pd.read_csv(self.results / f"{name}.csv")

@@ -31,7 +31,7 @@ def tables(project):
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
     """The surrogate is the target with its weights shaken."""
-    project = Project(tmp_path_factory.mktemp("first"))
+    project = Project(tmp_path_factory.mktemp("first"), cold=True)
     torch.manual_seed(0)
     model, images = resnets.resnet(20), torch.rand(40, 3, 8, 8).repeat(1, 1, 4, 4)
     torch.optim.swa_utils.update_bn([images], model)
