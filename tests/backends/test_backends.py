@@ -1,5 +1,7 @@
 """Faster forms of a model give its answers, and stand in only where nothing could notice."""
 
+import gc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -223,3 +225,14 @@ def test_working_beside_the_device_changes_no_row(name, norm, workers, monkeypat
     found = run(name, model, images, labels, norm, budget=70)
     pd.testing.assert_frame_equal(found.table, expected.table)
     assert found.check_passes == expected.check_passes
+
+
+def test_a_garbage_collection_during_a_pass_is_no_side_effect(request):
+    def noted(phase, _):
+        collections[phase] = True
+
+    collections, model, threshold = {}, convolutional(), gc.get_threshold()
+    request.addfinalizer(lambda: (gc.callbacks.remove(noted), gc.set_threshold(*threshold)))
+    gc.callbacks.append(noted)
+    gc.set_threshold(1)
+    assert Inspection(model, torch.zeros(1, 3, 6, 6)).pure and collections

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from querybench.backends.runtime import Network
+from querybench.backends.runtime import Network, uncollected
 
 TRUSTED = (
     "torch.", "torchvision.", "timm.", "transformers.", "pytorchcv.", "querybench.", "contextlib.",
@@ -36,7 +36,8 @@ class Inspection(TorchFunctionMode):
         tensors = [v for v in held if isinstance(v, torch.Tensor) and not v.is_inference()]
         versions, profiler = [tensor._version for tensor in tensors], sys.getprofile()
         given = example.clone()
-        with torch.no_grad(), self:
+        # A finaliser that happened to run now would pass for the model's own doing.
+        with torch.no_grad(), uncollected(), self:
             sys.setprofile(self._watch)
             try:
                 network(given)
