@@ -158,6 +158,15 @@ def test_scores_that_hide_small_steps_are_marked_and_labels_are_noticed_by_check
             check(config(server), 10)
 
 
+def test_a_service_may_refuse_the_values_that_test_its_normalisation(capsys):
+    def fault(_, images):
+        return not 0 <= images.min() <= images.max() <= 1 and (422, "not pixels")
+
+    with Mock(model=toys.Linear(blur=1.0), fault=fault) as server:
+        check(config(server), 40)
+    assert min(image.min() for image in server.images) < 0 and "Sent" in capsys.readouterr().out
+
+
 def test_what_cannot_run_on_a_service():
     with Mock() as server:
         plan = Plan(config(server, {"attacks": ["square", "bandits", "pgd"]}, send="png"))
