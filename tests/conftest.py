@@ -28,6 +28,13 @@ def pytest_runtest_setup(item):
 
 
 def pytest_collection_modifyitems(items):
-    """The files that run Snakemake or a process of their own go first, so no worker ends alone."""
-    slow = ("steps", "store", "test_stand_in.py", "test_docs.py", "test_jobs.py")
+    """The slowest files go first, so that no worker is left to end alone."""
+    slow = (
+        "steps",
+        "store",
+        "test_stand_in.py",
+        "test_docs.py",
+        "test_jobs.py",
+        "test_pitfalls.py",
+    )
     items.sort(key=lambda item: {*item.path.parts[-2:]}.isdisjoint(slow))
