@@ -84,7 +84,7 @@ def warnings(results: Results) -> list[str]:
     found += [doubt for verdict in rows for doubt in verdict.doubts()]
     found += [
         f"{cell.attack} left {len(cell.unfinished):,} of {len(cell.all_rows):,} images unfinished "
-        f"on {cell.target} under {cell.threat}, as `max_queries` was reached or the job was "
+        f"on {cell.target} under {cell.threat}, as max_queries was reached or the job was "
         "stopped. They do not count as having withstood, and the attack's own figures leave them "
         "out. See logs/, and run the command again."
         for cell in results.cells
