@@ -14,10 +14,10 @@ from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from querybench.authoring import Array, Attack, Query, Search, Subroutine, Task, clip
 from querybench.support.errors import QuerybenchError
+from querybench.support.threads import openmp
 from querybench.support.usercode import blamed, load
 
 # The clean image's answer is free, as for any attack. But a loop on it must end.
@@ -182,7 +182,7 @@ class _Loop:
         task = self._task
         # Each thread would start a team of its own.
         torch.get_num_threads()
-        _openmp().limit(limits=1)
+        openmp().limit(limits=1)
         try:
             model = _model_class()(self._ask)
             result = self._work(model, _batch(task.image), torch.tensor([task.label]), self.threat)
@@ -219,11 +219,6 @@ def _swap(states: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     np.random.set_state(states[1])
     torch.set_rng_state(states[2])
     return before
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
 
 
 @cache

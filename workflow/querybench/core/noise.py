@@ -3,13 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from querybench.core.images import Array
+from querybench.support.threads import openmp
 
 CHUNK_VALUES = 2**23
 POOL_VALUES = 2**15
@@ -118,10 +118,5 @@ class Noise:
         """In place, and on this thread alone: others would go on spinning against the model's."""
         import torch  # Its erfinv is vector code; plans import this file without it.
 
-        with _openmp().limit(limits=1):
+        with openmp().limit(limits=1):
             torch.from_numpy(values).erfinv_()
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from querybench.core.images import Array
+from querybench.core.images import Array, as_8bit
 from querybench.support.errors import QuerybenchError
 
 type Norm = Literal["l2", "linf", "l0", "patch"]
@@ -120,7 +120,7 @@ class Ball(Region):
     def to_8bit(self, image: Array) -> Array:
         inside = self.allows(self.distance(image))
         for share in (1.0, 0.995, 0.98, 0.9):
-            rounded = np.rint((self.centre + share * (image - self.centre)) * 255) / 255
+            rounded = as_8bit(self.centre + share * (image - self.centre))
             if not inside or self.allows(self.distance(rounded)):
                 return rounded
         return self.round_inward(image)

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from querybench.attacks.label.bisection import adversarial_noise, bisect, line_to
+from querybench.attacks.label.bisection import adversarial_start, bisect, line_to
 from querybench.attacks.scout.directions import KINDS, PAPER, Scouting, Sources
 from querybench.authoring import Array, NonNegative, Positive, Query, Search, Subroutine, Task
 from querybench.authoring import attack, clip, length, unit
@@ -71,4 +71,4 @@ def _transfer(task: Task, scouting: Scouting) -> Subroutine[Array]:
         if task.is_adversarial((yield Query(point))):
             return point
         radius *= GROWTH
-    return (yield from adversarial_noise(task)) if task.start is None else task.start
+    return (yield from adversarial_start(task))
