@@ -117,13 +117,13 @@ def test_pbo_s_eleventh_query_is_near_the_optimum_of_a_perfect_prior():
 
 
 def test_apgd_s_first_step_and_its_dlr_loss():
-    assert sent("apgd", 2)[1] == pytest.approx(IMAGE + 0.05 * np.sign(WEIGHTS), abs=1e-6)
+    assert sent("apgd", 2)[1][0] == pytest.approx(IMAGE + 0.05 * np.sign(WEIGHTS), abs=1e-6)
     scores = torch.tensor([0.5, 3.0, -1.0, 2.0, 0.0], dtype=torch.float64, requires_grad=True)
     ordered = scores.sort(descending=True).values
     loss = (scores[0] - scores[1]) / (ordered[0] - (ordered[2] + ordered[3]) / 2)
     loss.backward()
     for given in (scores.detach().numpy(), 3 * scores.detach().numpy() + 5):
-        value, slope = targeted_dlr(1, 0)(given)
+        value, slope = (each[0] for each in targeted_dlr(1, [0], 5)(given[None]))
         assert value == pytest.approx(loss.item())
         assert unit(slope) == pytest.approx(unit(scores.grad.numpy()))
 

@@ -118,7 +118,8 @@ def run_attack(
         resolved = attack.resolve(settings or {}, setup)
     classes = max(2, 1 + int(labels.max()), 0 if aims is None else 1 + int(aims.max()))
     step = attack.coarse * setup.finest_step
-    workload = Workload(device, sizes.batch_size, images=count, budget=sizes.budget, step=step)
+    likely = attack.likely_queries(sizes.budget)
+    workload = Workload(device, sizes.batch_size, images=count, budget=likely, step=step)
     with open_models(
         target, surrogates, Known(images[:8], classes, labels[:8]), workload
     ) as models:

@@ -56,7 +56,8 @@ class Attack:
 
     `gradients` says whose gradients it asks for, if any; "target" makes it white-box.
     `paper_extra` is how many queries its paper counts before the first real one. `stack` is the
-    largest stack that it sends, so that the engine can limit memory ahead of time.
+    largest stack that it sends, so that the engine can limit memory ahead of time. One that
+    usually `ends_by` so many queries is spared the compiling that its budget would repay.
     `observable` says that it yields the notes of the `switching` and `cosine` observers.
     `any_radius` says that it never looks at epsilon, so that one search serves all; `coarse`, that
     its steps are a good part of epsilon, so that a GPU may answer in TF32; and `on_device`, that
@@ -76,6 +77,7 @@ class Attack:
     paper: str = ""
     paper_extra: int = 0
     stack: int = 1
+    ends_by: float = math.inf
     observable: bool = False
     any_radius: bool = False
     coarse: bool = False
@@ -94,6 +96,9 @@ class Attack:
         if norm not in self.norms:
             return f"has no {norm} form"
         return "has no targeted form" if targeted and not self.targeted else None
+
+    def likely_queries(self, budget: int) -> int:
+        return int(min(budget, self.ends_by))
 
     @property
     def name(self) -> str:

@@ -31,7 +31,9 @@ class Loss:
         """The derivative by each of one row's logits, scaled so that it cannot underflow."""
         others = scores[self.others]
         shares = np.exp(self.sharpness * (others - others.max()))
-        return self.sign * np.insert(shares / shares.sum(), self.chosen, -1.0)
+        slope = np.full(len(scores), -self.sign)
+        slope[self.others] = shares * (self.sign / shares.sum())
+        return slope
 
     def _gap(self, others: Array, chosen: Any) -> Any:
         raise NotImplementedError

@@ -23,6 +23,12 @@ def unit(vector: Array) -> Array:
     return vector / (length(vector) or 1.0)
 
 
+def lengths(stack: Array) -> Array:
+    """The l2 norm of each of a stack, shaped to scale it by. It is never quite zero."""
+    flat = stack.reshape(len(stack), -1)
+    return np.maximum(np.sqrt(np.vecdot(flat, flat)), 1e-30).reshape(-1, 1, 1, 1)
+
+
 def clip(images: Array) -> Array:
     """Limit to valid pixels."""
     return images.clip(0.0, 1.0)
@@ -78,14 +84,18 @@ class Ball(Region):
         return Ball(self.centre, self.norm, epsilon)
 
     def steepest(self, gradient: Array) -> Array:
-        """The step of norm 1 that gains most along a gradient."""
-        return unit(gradient) if self.norm == "l2" else np.sign(gradient)
+        """The step of norm 1 that gains most along a gradient, or along each of a stack."""
+        if self.norm != "l2":
+            return np.sign(gradient)
+        return gradient / lengths(gradient) if gradient.ndim == 4 else unit(gradient)
 
     def project(self, image: Array) -> Array:
-        """Move into the ball, and then into [0, 1]."""
+        """Move an image, or each of a stack, into the ball and then into [0, 1]."""
         if self.norm == "linf":
             return np.minimum(np.maximum(image, self.low), self.high)
         offset = image - self.centre
+        if image.ndim == 4:
+            return clip(self.centre + offset * np.minimum(self.epsilon / lengths(offset), 1))
         distance = length(offset)
         if distance > self.epsilon:
             image = self.centre + offset * (self.epsilon / distance)

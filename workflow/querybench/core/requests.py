@@ -46,8 +46,8 @@ class Probes:
 class Gradient:
     """Ask for the surrogate's gradient at one image or at each of a stack, up to a positive factor.
 
-    `of` is a loss, or weights for a sum of logits; by default `task.loss`. `member` picks one
-    model of an ensemble; by default their logits are averaged.
+    `of` is a loss, or weights for a sum of logits, or a row of those for each image; by default
+    `task.loss`. `member` picks one model of an ensemble; by default their logits are averaged.
     """
 
     images: Array

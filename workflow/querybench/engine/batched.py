@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, repeat, starmap
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,10 @@ from querybench.engine.probing import varied
 type Backend = Callable[..., Any] | OnnxRunner
 # Multiply-adds that take a GPU about as long as one more batch, and so the most to pad with.
 LAUNCH_WORK = 4e9
+
+
+class Each(list[Any]):
+    """A detail for each row of a request."""
 
 
 class Batched:
@@ -63,9 +66,9 @@ class Batched:
 
     def submit(self, batch: Array, owners: Sequence[tuple[Any, int]]) -> Pending:
         """Start to answer each row. `owners` has each request's detail and its number of rows."""
-        details = [detail for detail, _ in owners]
-        if len(details) < len(batch):
-            details = [*chain.from_iterable(starmap(repeat, owners))]
+        details: list[Any] = []
+        for detail, rows in owners:
+            details += detail if type(detail) is Each else [detail] * rows
         return partial(self._timed, self._timed(partial(self._submit, self._run, batch, details)))
 
     def answer(self, batch: Array, owners: Sequence[tuple[Any, int]]) -> Array:

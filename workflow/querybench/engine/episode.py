@@ -17,6 +17,7 @@ from querybench.core.images import Array, described
 from querybench.core.noise import Noise
 from querybench.core.requests import Gradient, Note, Probes, Query, Scores, Search, State
 from querybench.core.task import Case, Setup, Task
+from querybench.engine.batched import Each
 from querybench.engine.confirming import Confirmer
 from querybench.engine.models import Models
 from querybench.engine.observers import Observer
@@ -202,7 +203,10 @@ class Episode:
         if isinstance(request, Scores):
             logits = yield Call(surrogate.forward, stack, None)
             return logits if request.images.ndim == 4 else logits[0]
-        gradients = yield Call(queue, stack, self.task.loss if request.of is None else request.of)
+        goal: Any = self.task.loss if request.of is None else request.of
+        if getattr(goal, "ndim", 1) == 2 and len(goal := Each(goal)) != len(stack):
+            raise self._fault(f"gave {len(goal)} rows of weights for {len(stack)} images")
+        gradients = yield Call(queue, stack, goal)
         gradients = gradients if isinstance(stack, Resident) else np.asarray(gradients)
         return gradients.reshape(request.images.shape)
 

@@ -13,7 +13,7 @@ from querybench.backends.devices import Spare
 from querybench.backends.resident import Resident, join
 from querybench.core.images import Array
 from querybench.core.requests import Pending
-from querybench.engine.batched import Batched
+from querybench.engine.batched import Batched, Each
 from querybench.support.errors import QuerybenchError
 
 LONGEST_AT_RISK = 150.0
@@ -25,7 +25,7 @@ WORTH_THREADS = 2**15
 
 @dataclass(slots=True)
 class Call:
-    """A stack for one model, with the detail that it needs to answer."""
+    """A stack for one model, with the detail that it needs to answer, or `Each` row's."""
 
     model: Batched
     stack: Array
@@ -192,13 +192,15 @@ class Scheduler[T]:
 
     def _send(self, model: Batched, rows: int) -> None:
         queue = self.queues[model]
-        parts, room = [], rows
+        parts, owners, room = [], {}, rows
         while room:
             run = queue.runs[0]
-            piece = run.call.stack
+            piece, detail = run.call.stack, run.call.detail
             if run.sent or run.rows > room:
-                piece = piece[run.sent : run.sent + room]
+                some = slice(run.sent, run.sent + room)
+                piece, detail = piece[some], Each(detail[some]) if type(detail) is Each else detail
             run.sent += (size := len(piece))
+            owners[run] = detail, size
             room -= size
             if run.sent == run.rows:
                 queue.runs.popleft()
@@ -218,7 +220,7 @@ class Scheduler[T]:
             else:
                 self._clip(batch)
             batch = batch.view(Spare)
-        pending = model.submit(batch, [(run.call.detail, size) for run, size, _ in parts])
+        pending = model.submit(batch, [owners[run] for run, _, _ in parts])
         self.batches.append(_Batch(model, parts, pending))
 
     def _receive(self, batch: _Batch) -> None:

@@ -76,8 +76,8 @@ class Job:
         seen = learnt or sample
         surrogates = [self.target] if self.attack.gradients == "target" else self.surrogates
         graph = SCRATCH / f"{digest([self.target.key, spec.sample, sample.weights_sha256])}.onnx"
-        sizes = spec.model_dump(include={"batch_size", "images", "budget"})
-        sizes["replay"] = replay
+        sizes = spec.model_dump(include={"batch_size", "images"})
+        sizes |= {"replay": replay, "budget": self.attack.likely_queries(spec.budget)}
         sizes["step"] = self.attack.coarse * self.setup.finest_step
         load = Workload(default_device(), plain=bool(learnt), timed=True, graph_file=graph, **sizes)
         known = Known(probe, sample.classes, None, sample.answers, seen.random, seen.one_at_a_time)

@@ -20,7 +20,7 @@ STEPS = auto(lambda setup: 300 if setup.targeted else 10)
 PADDING, KERNEL = auto(_padding), auto(lambda setup: setup.by_scale(3, 3, 5))
 
 
-@attack(**TRAITS, method="transfer", paper=PAPER)
+@attack(**TRAITS, method="transfer", paper=PAPER, ends_by=1)
 def transfer(
     task: Task, steps: Count = STEPS, padding: NonNegative = PADDING, kernel: Count = KERNEL
 ) -> Search:

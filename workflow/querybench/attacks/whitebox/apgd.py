@@ -4,66 +4,81 @@ from collections.abc import Callable
 
 import numpy as np
 
-from querybench.authoring import Array, Count, Gradient, Loss, Query, Search, Task, Whole
-from querybench.authoring import attack, length
+from querybench.authoring import Array, Count, Gradient, Query, Search, Task, Whole, attack
 
 DRAWS = 20
-# Gives a row of scores its loss, and what to take the gradient of there.
-type Objective = Callable[[Array], tuple[float, Loss | Array]]
+# Gives each row of scores its loss, and the weights of the logits whose gradient is the loss's.
+type Objective = Callable[[Array], tuple[Array, Array]]
 
 
 @attack(
     gradients="target",
     method="white-box gradient",
     paper="Croce and Hein, Reliable Evaluation of Adversarial Robustness (2020)",
+    stack=9,
+    ends_by=300,
+    version=2,
 )
 def apgd(task: Task, steps: Count = 100, rivals: Whole = 9, draws: Count = DRAWS) -> Search:
     """One run on cross-entropy, and then one on the targeted DLR loss for each likely class.
 
     For a target that answers at random, each gradient is the mean of so many `draws`.
     """
-    draws = draws if task.random_target else 1
-    yield from _run(task, lambda z: (task.cross_entropy(z), task.cross_entropy), steps, draws)
+    draws, loss = draws if task.random_target else 1, task.cross_entropy
+    yield from _runs(task, 1, lambda z: (loss(z), loss.slope(z[0])[None]), steps, draws)
     likeliest = [each for each in np.argsort(-task.clean_scores).tolist() if each != task.label]
     aims = likeliest if task.target_class is None else [task.target_class]
-    for aim in aims[: rivals if task.classes > 2 else 0]:
-        yield from _run(task, targeted_dlr(task.label, aim), steps, draws)
+    if aims := aims[: rivals if task.classes > 2 else 0]:
+        objective = targeted_dlr(task.label, aims, task.classes)
+        yield from _runs(task, len(aims), objective, steps, draws)
 
 
-def targeted_dlr(label: int, aim: int) -> Objective:  # Eq. 7
-    def objective(scores: Array) -> tuple[float, Array]:
-        lead = np.bincount([aim, label], [1, -1], len(scores))
-        if len(scores) < 4:
+def targeted_dlr(label: int, aims: list[int], classes: int) -> Objective:  # Eq. 7
+    rows, leads = np.arange(len(aims))[:, None], np.zeros((len(aims), classes))
+    leads[rows[:, 0], aims], leads[:, label] = 1, -1
+
+    def objective(scores: Array) -> tuple[Array, Array]:
+        if classes < 4:
             # DLR has no scale for three classes, and cross-entropy alone misses examples.
-            return lead @ scores, lead
-        spread = np.bincount(np.argsort(-scores)[[0, 2, 3]], [1, -0.5, -0.5], len(scores))
-        value = lead @ scores / (spread @ scores + 1e-12)
-        slope = lead - value * spread
-        return value, slope / np.abs(slope).max(initial=1e-30)
+            return np.vecdot(leads, scores), leads
+        spreads = np.zeros_like(leads)
+        spreads[rows, np.argsort(-scores)[:, [0, 2, 3]]] = 1, -0.5, -0.5
+        values = np.vecdot(leads, scores) / (np.vecdot(spreads, scores) + 1e-12)
+        slopes = leads - values[:, None] * spreads
+        return values, slopes / np.abs(slopes).max(axis=1, keepdims=True, initial=1e-30)
 
     return objective
 
 
-def _run(task: Task, objective: Objective, steps: int, draws: int) -> Search:
-    """Algorithm 1: steps with momentum, whose size halves when the loss stops rising."""
-    ball, shape = task.ball, task.image.shape
-    noise = task.noise.normal(*shape) if ball.norm == "l2" else 2 * task.noise.uniform(*shape) - 1
-    noise *= ball.epsilon / (length(noise) if ball.norm == "l2" else np.abs(noise).max())
-    previous = current = ball.project(task.image + noise)
-    loss, goal = objective((yield Query(current)))
-    best, size, gap = (loss, current, goal), 2 * ball.epsilon, max(1, steps * 22 // 100)
-    checkpoint, rises, halved, best_then = gap, 0, True, loss
+def _runs(task: Task, count: int, objective: Objective, steps: int, draws: int) -> Search:
+    """Algorithm 1, so many times side by side: steps with momentum, whose size halves when the
+    loss stops rising."""
+    ball, shape, draw = task.ball, (count, *task.image.shape), task.noise
+    noise = ball.steepest(draw.normal(*shape)) if ball.norm == "l2" else 2 * draw.uniform(*shape) - 1
+    previous = current = ball.project(task.image + ball.epsilon * noise)
+    losses, goals = objective((yield Query(current)))
+    best, best_losses, best_goals = current.copy(), losses, goals
+    sizes = np.full((count, 1, 1, 1), 2 * ball.epsilon, np.float32)
+    checkpoint = gap = max(1, steps * 22 // 100)
+    rises, halved, best_then = 0, np.ones(count, bool), losses
     for step in range(1, steps + 1):
-        gradients = yield Gradient(np.broadcast_to(current, (draws, *shape)), goal)
-        ahead = ball.project(current + size * ball.steepest(gradients.sum(axis=0)))
+        if draws == 1:
+            gradients = yield Gradient(current, goals)
+        else:
+            every = yield Gradient(current.repeat(draws, axis=0), goals.repeat(draws, axis=0))
+            gradients = every.reshape(count, draws, *shape[1:]).sum(axis=1)
+        ahead = ball.project(current + sizes * ball.steepest(gradients))
         if step > 1:  # Eq. 2
-            ahead = ball.project(current + 0.75 * (ahead - current) + 0.25 * (current - previous))
-        previous, current, before = current, ahead, loss
-        loss, goal = objective((yield Query(current)))
-        rises += loss > before
-        best = (loss, current, goal) if loss > best[0] else best
+            ahead = ball.project(0.75 * ahead + 0.5 * current - 0.25 * previous)
+        previous, current, before = current, ahead, losses
+        losses, goals = objective((yield Query(current)))
+        rises, better = rises + (losses > before), losses > best_losses
+        best[better], best_losses = current[better], np.maximum(losses, best_losses)
+        best_goals = np.where(better[:, None], goals, best_goals)
         if step == checkpoint:  # Conditions 1 and 2 of Section 3.1
-            if halved := rises <= 0.75 * gap or (not halved and best[0] <= best_then):
-                size, (_, current, goal) = size / 2, best
+            halved = (rises <= 0.75 * gap) | (~halved & (best_losses <= best_then))
+            sizes[halved] /= 2
+            current = np.where(halved[:, None, None, None], best, current)
+            goals = np.where(halved[:, None], best_goals, goals)
             gap = max(1, gap - steps * 3 // 100, steps * 6 // 100)
-            checkpoint, rises, best_then = step + gap, 0, best[0]
+            checkpoint, rises, best_then = step + gap, 0, best_losses
