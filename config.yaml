@@ -475,6 +475,13 @@ models:
 checkpoints: {}
 
 defences:
+  rnd: {kind: rnd}
+  aaa: {kind: aaa}
+  aaa_sine: {kind: aaa, form: sine}
+  blacklight: {kind: blacklight}
+  bit_depth: {kind: bit_depth}
+  round: {kind: round}
+  top_k: {kind: top_k}
   jpeg: {kind: jpeg}
   feature_distillation: {kind: feature_distillation}
   comdefend:
@@ -526,6 +533,29 @@ experiments:
     images: 100
     budget: 1000
     note: Smaller models, fewer images and a lower budget than the paper's.
+  cifar10_defences:
+    dataset: cifar10
+    targets:
+      - resnet20
+      - {model: resnet20, defence: rnd}
+      - {model: resnet20, defence: aaa}
+      - {model: resnet20, defence: aaa_sine}
+      - {model: resnet20, defence: blacklight}
+      - {model: resnet20, defence: bit_depth}
+      - {model: resnet20, defence: round}
+      - {model: resnet20, defence: top_k}
+      - {model: resnet20, defence: jpeg}
+      - {model: resnet20, defence: feature_distillation}
+    attacks:
+      - square
+      - {name: square, adapt: noise}
+      - {name: square, adapt: refusals}
+      - {name: square, adapt: aaa}
+      - {name: square, adapt: aaa_sine}
+    threats: [{norm: linf, epsilon: 8/255}]
+    images: 100
+    budget: 2500
+    note: ComDefend is left out, as it would first have to be trained.
   cifar10_trained:
     <<: *cifar10
     targets:

@@ -27,7 +27,7 @@ def write_results(config: Mapping[str, Any], needed: Needed = random_needs) -> P
     plan = Plan(config)
     plan.stored.write(Path("results/plan.json"))
     specs = {step.folder: step.spec for step in plan.steps.of(AttackSpec)}
-    for cell in plan.references + plan.cells:
+    for cell in plan.references + plan.nets + plan.cells:
         experiment = plan.config.experiments[cell.experiment]
         classes = CLASSES.get(experiment.dataset, 10)
         _write_sample(Path(cell.sample), experiment.images, classes)

@@ -86,6 +86,7 @@ EXPERIMENT = {
     "threats": [{"norm": "l2", "epsilon": 1.0}],
     "budget": 60,
     "reference": False,
+    "safety_net": False,
 }
 
 
@@ -225,6 +226,7 @@ def run_here(settings):
     uses = FingerprintSpec(uses={name: use.spec for name, use in draft.uses.items()})
     take_fingerprints(uses, Path("fingerprinted"))
     plan = Plan(settings, latest_fingerprints())
+    plan.stored.write(PENDING)
     for step in plan.steps.of(SampleSpec):
         step.folder.mkdir(parents=True, exist_ok=True)
         if not (output := step.folder / "sample.json").exists():
@@ -235,6 +237,5 @@ def run_here(settings):
             run_shard(plan.steps.find("attack", output.parts[2]).spec, output)
         except QuerybenchError as error:
             errors.append(str(error))
-    plan.stored.write(PENDING)
     write_tables(Results(RESULTS, PENDING))
     return errors

@@ -24,6 +24,7 @@ def stored(needs, models=None, others=None, **experiment):
         "images": images,
         "budget": 100,
         "reference": False,
+        "safety_net": False,
     } | experiment
 
     def needed(cell, seed):

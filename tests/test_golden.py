@@ -19,7 +19,7 @@ from querybench import versions
 from querybench.attacks.registry import built_in
 from querybench.config.load import load_config
 from querybench.core.noise import Noise
-from querybench.defences.loading import load_defence
+from querybench.defences.loading import load_defences
 from querybench.models.loading import build_model
 from querybench.planning.catalogue import Catalogue
 from querybench.planning.plan import Plan
@@ -76,7 +76,9 @@ def sampling_figures():
     catalogue, images = Catalogue(load_config({}), StepIndex()), Noise(0).uniform(2, 3, 32, 32)
     for name in ("jpeg", "feature_distillation"):
         figures.append(
-            summed(np.abs(load_defence(catalogue.defence(name).spec).change(images, []) - images))
+            summed(
+                np.abs(load_defences(catalogue.defence(name).spec)[0].change(images, []) - images)
+            )
         )
     for name in NETWORKS:
         network = build_model(catalogue.model(name).spec, {}).eval()

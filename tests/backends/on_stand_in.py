@@ -142,7 +142,9 @@ def test_a_small_image_s_probes_stay_on_the_device_though_their_centre_is_sent()
 
 def backend(step, model=MODEL, defence=None):
     workload = Workload(DEVICE, images=10, budget=100, step=step)
-    with open_models(model, [], target.Known(IMAGES, 4), workload, defence) as models:
+    with open_models(
+        model, [], target.Known(IMAGES, 4), workload, [defence] * bool(defence)
+    ) as models:
         return models.target.backend
 
 

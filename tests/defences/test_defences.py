@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from scipy.fft import dctn, idctn
 
-from querybench.core.defence import Filter
+from querybench.core.defence import Client, Filter, Row, Sender
 from querybench.core.noise import Noise
 from querybench.defences import comdefend, filters
 
@@ -67,7 +67,9 @@ def test_comdefend_takes_both_published_layouts():
 
 
 def test_a_filter_is_a_defence_like_any_other():
-    found = Filter(filters.jpeg)(torch.from_numpy(BATCH), torch.neg, [])
+    found = Filter(filters.jpeg)(
+        torch.from_numpy(BATCH), torch.neg, [Sender(Row(0, Client(0)), 0)] * 2
+    )
     assert np.array_equal(found, -filters.jpeg(BATCH, []))
 
 

@@ -110,7 +110,7 @@ def test_votes_leave_a_defence_s_noise_for_the_attack_alone():
             return batch + np.array([each.uniform(1, 1, 1) for each in noise]) - 0.5
 
         workload, setup = Workload(torch.device("cpu"), 8), Setup("l2", 1.0, False, 50, SHAPE)
-        with open_models(target, [], Known(GREY, 3), workload, Filter(defence)) as models:
+        with open_models(target, [], Known(GREY, 3), workload, [Filter(defence)]) as models:
             list(attack_images(listening, {}, setup, models, [Case(0, GREY[0], 0)]))
             return answers, models.target.passes
 
@@ -153,6 +153,8 @@ def test_a_defence_may_change_answers_and_remember_each_image_s_queries():
     for batch_size in (1, 8):
         scales, heard, setup = [], [], Setup("l2", 1.0, False, 9, SHAPE)
         workload = Workload(torch.device("cpu"), batch_size)
-        with open_models(constant, [], Known(GREY, 4, kind="logits"), workload, halving) as models:
+        with open_models(
+            constant, [], Known(GREY, 4, kind="logits"), workload, [halving]
+        ) as models:
             list(attack_images(listening, {}, setup, models, [Case(n, GREY[0], 0) for n in (0, 1)]))
         assert sorted(heard) == [0.125, 0.125, 0.25, 0.25, 0.5, 0.5]

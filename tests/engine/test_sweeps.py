@@ -26,7 +26,9 @@ def outcomes(name, radii, defence):
         Workload(torch.device("cpu"), 8),
     )
     cases = [Case(n, IMAGES[n], int(LABELS[n])) for n in range(4)]
-    with open_models(MODEL, [Linear(blur=1)], Known(IMAGES, 4), workload, defence) as models:
+    with open_models(
+        MODEL, [Linear(blur=1)], Known(IMAGES, 4), workload, [defence] * bool(defence)
+    ) as models:
         ended = dict(
             attack_images(
                 built_in()[name], LIGHT.get(name, {}), setup, models, cases, more_radii=radii[1:]

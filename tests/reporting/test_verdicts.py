@@ -87,8 +87,9 @@ def test_the_reference_stands_beside_the_headline_and_in_no_table(black, white, 
 
 
 def test_a_target_with_no_gradients_has_no_reference():
-    results = stored(
-        {"square": [1]}, reference=True, targets=[{"model": "resnet20", "defence": "jpeg"}]
-    )
+    labels = {
+        "labels": {"pytorchcv": "resnet20_cifar10", "checkpoint": __file__, "labels_only": True}
+    }
+    results = stored({"boundary": [1]}, labels, reference=True, targets=["labels"])
     found = verdict(results)
     assert found["status"] == "done" and pd.isna(found["whitebox_accuracy"])

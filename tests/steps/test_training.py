@@ -6,7 +6,7 @@ from torch import nn
 import toys
 from projects import catalogue
 from querybench.config.schema import Recipe
-from querybench.defences.loading import load_defence
+from querybench.defences.loading import load_defences
 from querybench.models.loading import load_model
 from querybench.steps import training
 
@@ -45,7 +45,7 @@ def test_comdefend_is_trained_by_the_same_rule(here, capsys):
     defence, step, output = train_step("defences", {"kind": "comdefend", "train": recipe})
     training.train(step, output)
     assert capsys.readouterr().out.count("epoch") == 2
-    assert isinstance(load_defence(defence).change, nn.Module)
+    assert isinstance(load_defences(defence)[0].change, nn.Module)
 
 
 @pytest.mark.parametrize(

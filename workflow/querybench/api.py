@@ -10,14 +10,20 @@ import torch
 from tqdm import tqdm
 
 from querybench.attacks.adapter import external
+from querybench.attacks.adaptive.wrapping import adapted
 from querybench.attacks.registry import find_attack
 from querybench.authoring import Attack
 from querybench.backends.devices import default_device, usable
 from querybench.backends.runtime import Network
 from querybench.backends.workload import Workload
+from querybench.config import schema
+from querybench.config.load import built_in_config, pick
+from querybench.core.defence import Defence
 from querybench.core.images import Array, as_8bit, as_classes, as_pixels, check_range
 from querybench.core.task import Case, Setup
 from querybench.core.threat import Threat
+from querybench.defences.loading import load_defences
+from querybench.defences.spec import DefenceKeys, DefenceSpec
 from querybench.engine.models import open_models
 from querybench.engine.run import attack_images, until_trusted
 from querybench.engine.scoring import Outcome
@@ -26,7 +32,7 @@ from querybench.models.huggingface import refuse_bare
 from querybench.models.services.service import Service
 from querybench.store.results import typed
 from querybench.support.errors import QuerybenchError, at
-from querybench.support.values import Count, Strict, Whole, readable_errors
+from querybench.support.values import Count, Strict, Whole, listed, readable_errors
 
 __all__ = ["Result", "Service", "external", "run_attack"]
 
@@ -70,6 +76,8 @@ def run_attack(
     target_classes: Any = None,
     starts: Any = None,
     settings: Mapping[str, Any] | None = None,
+    defence: Any = (),
+    adapt: str | Sequence[str] = (),
     quantize: bool = False,
     indices: Any = None,
     batch_size: int | None = None,
@@ -82,6 +90,7 @@ def run_attack(
         raise QuerybenchError(
             "give code that calls the model itself to `querybench.external` first"
         )
+    attack, defences = adapted(attack, listed(adapt or ())), _defences(listed(defence or ()))
     with readable_errors():
         goal = {"norm": norm, "epsilon": epsilon, "targeted": targeted, "quantize": quantize}
         threat = Threat.model_validate(goal)
@@ -120,9 +129,8 @@ def run_attack(
     step = attack.coarse * setup.finest_step
     likely = attack.likely_queries(sizes.budget)
     workload = Workload(device, sizes.batch_size, images=count, budget=likely, step=step)
-    with open_models(
-        target, surrogates, Known(images[:8], classes, labels[:8]), workload
-    ) as models:
+    known = Known(images[:8], classes, labels[:8])
+    with open_models(target, surrogates, known, workload, defences) as models:
         if classes > models.target.classes:
             raise QuerybenchError(
                 f"class {classes - 1} is given, but the target has {models.target.classes} outputs"
@@ -142,6 +150,7 @@ def run_attack(
         by_place = until_trusted(attempt)
     outcomes = [by_place[place][0] for place in range(count)]
     sent = sum(outcome.queries - outcome.skipped_queries for outcome in outcomes)
+    sent -= sum(int(outcome.observed.get("refused") or 0) for outcome in outcomes)
     job = {"attack": attack.name} | threat.model_dump(include={"norm", "epsilon", "targeted"})
     points = [(outcome.image, *point) for outcome in outcomes for point in outcome.curve]
     return Result(
@@ -174,10 +183,33 @@ def _surrogates(attack: Attack, target: Network, given: Any) -> list[Network]:
     if attack.gradients == "target":
         surrogates = [target]
     elif given is None or not surrogates:
+        if not attack.needs_surrogate:
+            return []
         raise QuerybenchError(f"{attack.name!r} needs a surrogate")
     if any(isinstance(each, Service) for each in surrogates):
         raise QuerybenchError(f"{attack.name!r} needs gradients, and a service gives none")
     return surrogates
+
+
+def _defences(given: list[Any]) -> list[Defence]:
+    for odd in (each for each in given if not (isinstance(each, str | dict) or callable(each))):
+        raise QuerybenchError(
+            f"a defence is a name, a dict of its keys, or a function, not {odd!r}"
+        )
+    with at("defence"):
+        return [each if callable(each) else _configured(each) for each in given]
+
+
+def _configured(keys: str | dict[str, Any]) -> Defence:
+    if isinstance(keys, str):
+        keys = pick(built_in_config()["defences"], "defence", keys)
+    with readable_errors():
+        entry = schema.Defence.model_validate(keys)
+    if entry.train or not all(isinstance(path, str) for path in entry.checkpoint or ()):
+        raise QuerybenchError("from Python, comdefend needs `checkpoint`, with its files")
+    own = entry.model_dump(include=set(DefenceKeys.model_fields))
+    name, weights = str(entry.kind or entry.module), [*map(str, entry.checkpoint or ())]
+    return load_defences(DefenceSpec(name=name, weights=weights, **own))[0]
 
 
 def _device_for(target: Network, images: Any) -> torch.device:

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from pydantic import create_model
 
-from querybench.core.dct import inverse_dct
+from querybench.core.dct import basis, inverse_dct
 from querybench.core.images import Array
 from querybench.core.losses import Loss
-from querybench.core.regions import Norm, clip, length, unit
+from querybench.core.regions import Norm, clip, length, lengths, unit
 from querybench.core.requests import (
     Gradient,
     Note,
@@ -31,7 +31,7 @@ from querybench.support.values import Count, NonNegative, Positive, Share, Whole
 __all__ = [
     "Array", "Attack", "Count", "Gradient", "Loss", "NonNegative", "Note", "Positive", "Probes",
     "Query", "Scores", "Search", "Setup", "Share", "State", "Subroutine", "Task", "Whole", "attack",
-    "auto", "clip", "inverse_dct", "length", "unit",
+    "auto", "basis", "clip", "inverse_dct", "length", "lengths", "unit",
 ]  # fmt: skip
 OFF_GRID = "may be blind on the 8-bit images that this target takes, as it is not marked `on_grid`"
 
@@ -66,6 +66,9 @@ class Attack:
     are large enough, and its small ones are `Probes`.
     `targeted` says that it has a targeted form. A score-based attack that `uses_start` is then
     given an image of the target class, as every label-only one is.
+    One that has `needs_surrogate` false also runs with none. One for `any_answer` ends at its first
+    success, as a score-based one does, but takes labels too, as rows with a 1 for the class.
+    `adapted` names the wrappers around it.
     A built-in attack's results are kept until its `version` is raised.
     """
 
@@ -77,7 +80,7 @@ class Attack:
     paper: str = ""
     paper_extra: int = 0
     stack: int = 1
-    ends_by: float = math.inf
+    ends_by: int | None = None
     observable: bool = False
     any_radius: bool = False
     coarse: bool = False
@@ -85,6 +88,9 @@ class Attack:
     on_grid: bool = False
     targeted: bool = True
     uses_start: bool = False
+    needs_surrogate: bool = True
+    any_answer: bool = False
+    adapted: tuple[str, ...] = ()
     version: int = 1
 
     def __post_init__(self) -> None:
@@ -97,8 +103,12 @@ class Attack:
             return f"has no {norm} form"
         return "has no targeted form" if targeted and not self.targeted else None
 
+    @property
+    def needs_scores(self) -> bool:
+        return not (self.label_only or self.any_answer)
+
     def likely_queries(self, budget: int) -> int:
-        return int(min(budget, self.ends_by))
+        return min(budget, self.ends_by or budget)
 
     @property
     def name(self) -> str:

@@ -3,6 +3,7 @@ rule attack:
     input:
         session.inputs("attack"),
         search=session.searched_by,
+        listed=session.listed_before,
         passed=session.passed_before,
     output:
         "results/jobs/{name}/{shard}/result.json",

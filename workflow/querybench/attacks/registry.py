@@ -3,15 +3,17 @@
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from querybench import attacks
 from querybench.attacks import adapter
+from querybench.attacks.adaptive.wrapping import adapted
 from querybench.authoring import Attack
 from querybench.support import usercode
 from querybench.support.errors import QuerybenchError, unknown
 
+SAFETY_NET = "safety_net"
 GROUPS: dict[str, Callable[[Attack], bool]] = {
     "score_attacks": lambda each: not (each.label_only or each.gradients),
     "label_attacks": lambda each: each.label_only and not each.gradients,
@@ -31,11 +33,18 @@ def built_in() -> dict[str, Attack]:
 
 def members(group: str) -> list[str]:
     """P-BO is in no group, as each of its queries takes a thousand gradients."""
-    return [name for name, each in built_in().items() if GROUPS[group](each) and name != "pbo"]
+    apart = ("pbo", SAFETY_NET)
+    return [name for name, each in built_in().items() if GROUPS[group](each) and name not in apart]
 
 
-def find_attack(name: str, external: Mapping[str, bool] | None = None) -> Attack:
+def find_attack(
+    name: str, external: Mapping[str, bool] | None = None, adapt: Sequence[str] = ()
+) -> Attack:
     """Look up a built-in name, or load `file.py:function`. `external` has that one's traits."""
+    return adapted(_plain(name, external), adapt)
+
+
+def _plain(name: str, external: Mapping[str, bool] | None) -> Attack:
     if external is not None:
         return adapter.external(name, **external)
     if ":" not in name:

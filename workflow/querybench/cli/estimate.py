@@ -42,6 +42,7 @@ def estimate(
     plan = Plan(config, latest_fingerprints(), plan)
     waiting = {Path(path).parts[2] for path in plan.results if not Path(path).exists()}
     lines, launch = [], _launch_seconds()
+    left: dict[tuple[str, str], float] = {}
     to_services: dict[str, int] = Counter()
     print(f"{'expected':>9} {'at most':>9} {'disk':>10}  job")
     for step in plan.steps.of(AttackSpec):
@@ -57,7 +58,12 @@ def estimate(
         if searches:
             found = forecast(step.spec, max(1, images), seconds)
             starts = launch * plan.steps.shards[step.folder]
-            times = starts + found.seconds, starts + found.worst
+            panel = step.spec.sample, step.spec.threat.title
+            # A safety net gets the hardest images, if any.
+            expected = left.get(panel, 1) * found.worst if step.spec.net else found.seconds
+            if find_attack(step.spec.attack, step.spec.external).gradients != "target":
+                left[panel] = min(left.get(panel, 1), found.left)
+            times = starts + expected, starts + found.worst
         lines.append((*times, _disk(step.spec)))
         _show(*lines[-1], name)
     where = f"{len(lines)} jobs left, one at a time on {device_name(default_device())}"

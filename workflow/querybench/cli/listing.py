@@ -5,7 +5,7 @@ from typing import Any
 
 from querybench.attacks.registry import GROUPS, built_in, members
 from querybench.config.load import load_config
-from querybench.config.schema import Data, Experiment
+from querybench.config.schema import Data, Defence, Experiment
 
 
 def listing(user_config: Mapping[str, Any]) -> str:
@@ -15,7 +15,7 @@ def listing(user_config: Mapping[str, Any]) -> str:
         "Attacks": {name: _attack(name) for name in sorted(built_in())},
         "Groups of attacks": {name: ", ".join(members(name)) for name in GROUPS},
         "Models": {name: f"weights: {m.weights_source}" for name, m in config.models.items()},
-        "Defences": {name: defence.kind for name, defence in config.defences.items()},
+        "Defences": {name: _defence(defence) for name, defence in config.defences.items()},
         "Data sets": {name: _data(data) for name, data in config.datasets.items()},
         "Experiments": {name: _experiment(each) for name, each in config.experiments.items()},
         "Groups of experiments": {name: ", ".join(group) for name, group in config.groups.items()},
@@ -29,11 +29,17 @@ def listing(user_config: Mapping[str, Any]) -> str:
 
 def _attack(name: str) -> str:
     attack = built_in()[name]
-    needs = {"surrogate": ", with a surrogate", "target": ", white box", None: ""}[attack.gradients]
+    guided = ", with a surrogate" + " or without" * (not attack.needs_surrogate)
+    needs = {"surrogate": guided, "target": ", white box", None: ""}[attack.gradients]
     return (
         f"{'labels' if attack.label_only else 'scores'}{needs}; {' and '.join(attack.norms)}"
         + ", untargeted" * (not attack.targeted)
     )
+
+
+def _defence(defence: Defence) -> str:
+    settings = (f"{key} {value}" for key, value in defence.settings.items() if defence.kind)
+    return ", ".join([str(defence.kind or defence.module), *settings])
 
 
 def _data(data: Data) -> str:

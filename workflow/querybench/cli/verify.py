@@ -11,7 +11,7 @@ import numpy as np
 from querybench.config.load import storable
 from querybench.core.defence import Client
 from querybench.core.regions import Ball, region_around
-from querybench.defences.loading import load_defence
+from querybench.defences.loading import load_defences
 from querybench.engine.confirming import ROUNDING, majority
 from querybench.engine.models import open_models
 from querybench.engine.target import Known, Target
@@ -29,7 +29,7 @@ def verify(folder: Path, config: dict[str, Any]) -> None:
     """Print a line for each result, and raise if any example is not what its row says."""
     storable(config)  # Only a config has the secrets that its models were built with.
     results = Results(folder.resolve())
-    cells = results.references + results.cells
+    cells = results.jobs
     done = {cell.shards[0].folder: cell for cell in cells if cell.done}
     if not done:
         raise QuerybenchError(f"{folder} has no finished job")
@@ -61,12 +61,10 @@ def _target(results: Results, cell: Cell, images: ImageFile) -> Iterator[Target]
     model = load(spec.model.model_copy(update=changes), results.folder)
     if model.weights != cell.sample.weights_sha256:
         raise QuerybenchError(f"the weights of {cell.target!r} are not those that were attacked")
-    if filtering := spec.defence:
-        filtering = filtering.model_copy(update={"weights": [*map(moved, filtering.weights)]})
     probe, sample = images.probe(), cell.sample
     labels = np.array(sample.labels[: len(probe)])
     known = Known(probe, sample.classes, labels, sample.answers, cell.random)
-    with open_models(model, [], known, None, load_defence(filtering)) as models:
+    with open_models(model, [], known, None, load_defences(spec.defence, moved)) as models:
         yield models.target
 
 

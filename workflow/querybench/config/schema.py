@@ -9,10 +9,11 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 from querybench.config import limits
 from querybench.core.threat import Threat
 from querybench.datasets.spec import DataKeys
-from querybench.defences.spec import DefenceKeys
+from querybench.defences.spec import KINDS, DefenceKeys
 from querybench.models.spec import SOURCES, ModelKeys
 from querybench.support import values
 from querybench.support.downloads import Download
+from querybench.support.errors import unknown
 from querybench.support.secrets import plain_address
 from querybench.support.values import Count, Many, Set, Strict, Whole
 
@@ -120,26 +121,42 @@ class Model(ModelKeys):
         return f"published with {next(source for source in SOURCES if getattr(self, source))}"
 
 
-class Defence(DefenceKeys):
-    """A filter in front of a target."""
+def _none_or_more(value: Any) -> Any:
+    return [] if value is None else values.listed(value)
 
+
+class Defence(DefenceKeys):
+    """What stands between the attacker and a model."""
+
+    files: list[str] = Field(default=[])
     checkpoint: Many[Checkpoint] | None = None
     train: Recipe | None = None
 
     @model_validator(mode="after")
-    def _weights(self) -> Self:
+    def _consistent(self) -> Self:
+        if bool(self.kind) == bool(self.module):
+            raise ValueError("give a built-in `kind`, or your own `module`")
+        if self.kind and self.kind not in KINDS:
+            raise ValueError(unknown("kind", self.kind, KINDS))
         if bool(self.checkpoint) + bool(self.train) != (self.kind == "comdefend"):
             raise ValueError("comdefend, and no other kind, takes one of `checkpoint` and `train`")
+        own = KINDS[self.kind] if self.kind else ("args", "files")
+        for key in sorted(self.model_fields_set - {"kind", "module", "checkpoint", "train", *own}):
+            if getattr(self, key) != type(self).model_fields[key].default or not self.kind:
+                where = f"it has {', '.join(own) or 'none'}" if self.kind else "put it in `args`"
+                raise ValueError(f"`{key}` is no setting of {self.kind or 'a `module`'}; {where}")
         return self
 
 
 class TargetEntry(Strict):
     model: str
-    defence: str | None = None
+    defence: Annotated[list[str], BeforeValidator(_none_or_more), Field(max_length=20)] = Field(
+        default=[]
+    )
 
     @property
     def name(self) -> str:
-        return f"{self.model}+{self.defence}" if self.defence else self.model
+        return "+".join([self.model, *self.defence])
 
 
 class AttackEntry(Strict):
@@ -149,6 +166,7 @@ class AttackEntry(Strict):
     label: str | None = None
     surrogate: Set[str] | None = None
     settings: dict[str, Any] = Field(default={})
+    adapt: Set[str] | None = None
     external: bool = False
     label_only: bool = False
     on_grid: bool = False
@@ -158,6 +176,10 @@ class AttackEntry(Strict):
         if (self.label_only or self.on_grid) and not self.external:
             raise ValueError("`label_only` and `on_grid` are for an `external` attack")
         return self
+
+    @property
+    def title(self) -> str:
+        return self.label or "+".join([self.name, *(self.adapt or ())])
 
     @property
     def external_traits(self) -> dict[str, bool] | None:
@@ -211,6 +233,7 @@ class Experiment(Strict):
     offset: Whole = 0
     observe: Set[Literal["switching", "cosine"]] | None = None
     reference: bool = True
+    safety_net: bool = True
     shards: Annotated[Count, Field(le=limits.SHARDS)] = 1
     paper: Literal["CIFAR-10", "CIFAR-100", "TinyImageNet"] | None = None
     note: str | None = None

@@ -26,7 +26,7 @@ def unit(vector: Array) -> Array:
 def lengths(stack: Array) -> Array:
     """The l2 norm of each of a stack, shaped to scale it by. It is never quite zero."""
     flat = stack.reshape(len(stack), -1)
-    return np.maximum(np.sqrt(np.vecdot(flat, flat)), 1e-30).reshape(-1, 1, 1, 1)
+    return np.sqrt(np.vecdot(flat, flat)).clip(1e-30).reshape(-1, 1, 1, 1)
 
 
 def clip(images: Array) -> Array:

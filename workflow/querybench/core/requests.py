@@ -1,11 +1,13 @@
 """What an attack may yield, and what it is sent in return."""
 
+import math
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from querybench.core.images import Array
 from querybench.core.losses import Loss
+from querybench.core.regions import lengths
 
 # Work that has been started. Calling it waits for the answer.
 type Pending = Callable[[], Array]
@@ -40,6 +42,17 @@ class Probes:
     shape: tuple[int, ...] | None = None
     latin: bool = False
     clipped: bool = False
+
+    def widened(self, least: float) -> "Probes":
+        """With each offset grown to at least this root mean square."""
+
+        def offsets(noise: Array) -> Array:
+            found = self.offsets(noise)
+            if getattr(found, "ndim", 0) != 4:
+                return found  # The engine says what is wrong with it.
+            return found * (least * math.sqrt(self.centre.size) / lengths(found)).clip(1, 1e30)
+
+        return replace(self, offsets=offsets)
 
 
 @dataclass(slots=True)

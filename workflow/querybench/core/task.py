@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from querybench.core.images import Array
 from querybench.core.losses import CrossEntropy, Loss, Margin
 from querybench.core.noise import Noise
@@ -29,10 +31,14 @@ class Setup:
         return "small" if pixels <= 48**2 else "medium" if pixels <= 112**2 else "large"
 
     @property
+    def pixel_radius(self) -> float:
+        """The root mean square of a change that fills the ball."""
+        return self.epsilon / (math.sqrt(math.prod(self.shape)) if self.norm == "l2" else 1)
+
+    @property
     def finest_step(self) -> float:
         """The root mean square of Square's last steps: one pixel in 10,000 crosses the ball."""
-        each = self.epsilon / (math.sqrt(math.prod(self.shape)) if self.norm == "l2" else 1)
-        return 2 * each * math.sqrt(max(1e-4, 1 / math.prod(self.shape[1:])))
+        return 2 * self.pixel_radius * math.sqrt(max(1e-4, 1 / math.prod(self.shape[1:])))
 
     def by_scale(self, small: Any, medium: Any, large: Any) -> Any:
         """Choose a value by `scale`."""
@@ -54,17 +60,21 @@ class Task:
     """All that an attack is given. For a label-only attack, `clean_scores` is None.
 
     An attack that knows its queries so far to be no test of the threat says so in `tested`.
+    The engine keeps `queries`, and `refused`: which of the last answers are a defence's refusals.
+    An adaptive wrapper sets `least_step`, the root mean square by which queries should differ.
     """
 
     def __init__(
         self, case: Case, setup: Setup, classes: int, surrogates: int, clean_scores: Any
     ) -> None:
-        self.image = case.image
+        self.image, self.setup = case.image, setup
         self.label = case.label
         self.target_class = case.target_class
         self.start = case.start
         self.targeted = setup.targeted
-        self.random_target, self.tested = False, True
+        self.random_target, self.labels_only, self.tested = False, False, True
+        self.queries, self.least_step = 0, 0.0
+        self.refused: Array = np.zeros(1, bool)
         self.budget = setup.budget
         self.classes = classes
         self.surrogates = surrogates

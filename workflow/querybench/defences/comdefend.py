@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from querybench.backends.devices import is_gpu
-from querybench.core.defence import Client
 from querybench.core.images import Array
+from querybench.core.noise import Noise
 
 WIDTHS = (16, 32, 64, 128, 256, 128, 64, 32)
 BITS = 12
@@ -33,7 +33,7 @@ class ComDefend(nn.Module):
         self.decoder = _network((BITS, *WIDTHS[::-1], channels))
 
     @torch.no_grad()
-    def forward(self, batch: Array, clients: Sequence[Client]) -> Array:
+    def forward(self, batch: Array, clients: Sequence[Noise]) -> Array:
         device = next(self.parameters()).device
         images = torch.from_numpy(batch).to(device, memory_format=torch.channels_last)
         draws = np.stack([client.normal(BITS, *batch.shape[2:]) for client in clients])

@@ -1,4 +1,4 @@
-"""JPEG and Feature Distillation. Both are deterministic, so they ignore who asks."""
+"""Defences that change the input in NumPy. Each is named as its kind."""
 
 import io
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from querybench.core.dct import basis
-from querybench.core.defence import Client
 from querybench.core.images import Array
+from querybench.core.noise import Noise
 
 BLOCK = 8
 STEPS = np.where(np.add.outer(range(BLOCK), range(BLOCK)) <= 4, 1.5, 41.5).astype(np.float32)
@@ -23,7 +23,18 @@ def _to_pixels(batch: Array) -> Array:
     return batch.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255
 
 
-def jpeg(batch: Array, clients: Sequence[Client], quality: int = 75) -> Array:
+def rnd(batch: Array, clients: Sequence[Noise], sigma: float) -> Array:
+    """Add new Gaussian noise to each query (Qin et al., 2021)."""
+    noise = np.stack([client.normal(*batch.shape[1:]) for client in clients])
+    return (batch + sigma * noise).clip(0, 1)
+
+
+def bit_depth(batch: Array, clients: Sequence[Noise], bits: int) -> Array:
+    """Round each value to so many bits (Xu, Evans and Qi, 2018)."""
+    return np.rint(batch * (2**bits - 1)) / (2**bits - 1)
+
+
+def jpeg(batch: Array, clients: Sequence[Noise], quality: int = 75) -> Array:
     """Encode and decode (Guo et al., 2018)."""
     decoded = []
     for image in _to_bytes(batch):
@@ -34,7 +45,7 @@ def jpeg(batch: Array, clients: Sequence[Client], quality: int = 75) -> Array:
     return _to_pixels(np.stack(decoded))
 
 
-def feature_distillation(batch: Array, clients: Sequence[Client]) -> Array:
+def feature_distillation(batch: Array, clients: Sequence[Noise]) -> Array:
     """Quantise each block's low frequencies finely, and the rest coarsely (Liu et al., 2019)."""
     count, channels, height, width = batch.shape
     planes = _convert(_to_bytes(batch), "RGB", "YCbCr").transpose(0, 3, 1, 2)

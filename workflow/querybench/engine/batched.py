@@ -37,11 +37,12 @@ class Each(list[Any]):
 class Batched:
     """A model that answers batches. `seconds` is the time for which its callers were held up.
 
-    A batch that is not full waits until other models have been sent `patience` rows.
+    A batch that is not full waits until other models have been sent `patience` rows. One that takes
+    `whole_requests` is never sent part of a stack, so what it sees of one is the same in any batch.
     """
 
     _run: Backend
-    patience, _writes = 0, True
+    patience, whole_requests, _writes = 0, False, True
 
     def __init__(self, workload: Workload) -> None:
         self.workload, self.device = workload, workload.device
@@ -188,6 +189,7 @@ class SecondQueue(Batched):
         super().__init__(owner.workload)
         self.owner, self._run, self.rate = owner, backend, owner.rate
         self.batch_size, self.patience = min(batch_size, owner.batch_size), patience
+        self.whole_requests |= owner.whole_requests
 
     def _timed(self, work: Callable[[], Any]) -> Any:
         return self.owner._timed(work)

@@ -10,6 +10,7 @@ from querybench.core.defence import Client
 from querybench.core.images import Array
 from querybench.core.regions import clip
 from querybench.core.task import Task
+from querybench.engine.batched import Batched
 from querybench.engine.scheduler import Call, Calls
 from querybench.engine.target import VOTES, Target
 
@@ -30,6 +31,11 @@ def majority(votes: Array) -> Any:
     """What more than half of each row of votes say, or else -1."""
     middle = np.sort(votes)[..., votes.shape[-1] // 2, None]
     return np.where((votes == middle).mean(axis=-1) > 0.5, middle[..., 0].astype(int), -1)
+
+
+def unfooled(scores: Array, label: int) -> Array:
+    """A refusal fools nobody, so it is read as the true class."""
+    return np.where(np.isnan(scores), np.arange(scores.shape[-1]) == label, scores)
 
 
 def most_looks(budget: int, random: bool, label_only: bool) -> int:
@@ -58,7 +64,7 @@ class Confirmer:
         """
         if self.target.random:
             return (yield from self._sequential_test(image))
-        (scores,) = yield Call(self.target.plain, image[None], self.client)
+        (scores,) = yield from self._look(self.target.plain, image[None])
         holds = bool(self.task.is_adversarial(scores.argmax()))
         if first is not None:
             self.target.account_for(image, first, scores, holds)
@@ -70,7 +76,10 @@ class Confirmer:
 
     def _votes(self, image: Array, count: int) -> Calls[Array]:
         stack = np.broadcast_to(image, (count, *image.shape))
-        return (yield Call(self.target.plain, stack, self.client)).argmax(axis=1)
+        return (yield from self._look(self.target.plain, stack)).argmax(axis=1)
+
+    def _look(self, model: Batched, stack: Array) -> Calls[Array]:
+        return unfooled((yield Call(model, stack, self.client)), self.task.label)
 
     def _sequential_test(self, image: Array) -> Calls[int | None]:
         evidence, taken_for = 0.0, []
@@ -96,14 +105,14 @@ class Confirmer:
         if region.allows(region.distance(example)):
             moved = moved[: int(region.allows(region.distance(moved)).sum())]
         if len(moved):
-            scores = yield Call(target, moved, self.client)
+            scores = yield from self._look(target, moved)
             clear = task.margin(scores) > ROUNDING * np.abs(scores).max(axis=1)
             for candidate, first in compress(zip(moved, scores, strict=True), clear):
                 if target.remote:
                     # Waiting for this one reply would hold up all other images.
-                    (alone,) = yield Call(target, candidate[None], self.client)
+                    (alone,) = yield from self._look(target, candidate[None])
                 else:
-                    (alone,) = target.unpadded(candidate[None], self.client)
+                    (alone,) = unfooled(target.unpadded(candidate[None], self.client), task.label)
                 holds = bool(task.is_adversarial(alone.argmax()))
                 target.account_for(candidate, first, alone, holds)
                 if holds:

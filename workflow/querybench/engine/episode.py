@@ -18,7 +18,7 @@ from querybench.core.noise import Noise
 from querybench.core.requests import Gradient, Note, Probes, Query, Scores, Search, State
 from querybench.core.task import Case, Setup, Task
 from querybench.engine.batched import Each
-from querybench.engine.confirming import Confirmer
+from querybench.engine.confirming import Confirmer, unfooled
 from querybench.engine.models import Models
 from querybench.engine.observers import Observer
 from querybench.engine.probes import ask_probes, check_probes, on_grid
@@ -50,14 +50,20 @@ class Episode:
         self.queries = self.skipped = self.surrogate_passes = 0
         self.paper_offset = self.attack.paper_extra
         self.states: set[bytes] = set()
+        self.refusals: dict[str, Any] = {"refused": 0, "first_refused": None}
+        self.unmasks = bool(self.attack.gradients == "target" and self.target.guard)
 
     def run(self) -> Calls[list[Outcome]]:
         """Attack the image, and check what was found."""
         case, attack = self._placed(self.case), self.attack
         (scores,) = yield Call(self.target, case.image[None], self.client)
-        self.client.attacking = True
-        self.task = self._task(case, attack.shown(self.setup), scores)
-        self.task.random_target = self.target.random
+        self.clean = shown = scores = unfooled(scores, case.label)
+        if self.unmasks:
+            (shown,) = yield from self._unmasked(case.image[None])
+        # An attacker who has the model sends only the example, so no history tells against it.
+        self.client.attacking, self.client.remembered = True, not self.unmasks
+        self.task = self._task(case, attack.shown(self.setup), shown)
+        self.task.random_target, self.task.labels_only = self.target.random, self.target.label_only
         scorers = [self._scorer(case, radius, scores) for radius in self.radii]
         self.scorers = []
         for scorer in scorers:
@@ -70,6 +76,7 @@ class Episode:
             outcome.queries, outcome.skipped_queries = self.queries + self.skipped, self.skipped
             outcome.surrogate_passes = self.surrogate_passes
         for scorer in scorers:
+            scorer.outcome.observed |= self.refusals if self.target.may_refuse else {}
             for observer in self.observers:
                 scorer.outcome.observed |= observer.columns()
             yield from scorer.finish()
@@ -138,7 +145,9 @@ class Episode:
         if self.setup.quantize:
             stack = self.task.region.on_grid(stack)
         scores = yield Call(self.target, stack, self.client)
-        self.queries += len(scores)
+        if self.target.may_refuse:
+            scores = self._answered(scores)
+        self.task.queries = self.queries = self.queries + len(scores)
         if len(scores) > 1 or self.task.is_adversarial(int(scores.argmax())):
             yield from self._judge(stack, scores, counted)
             if not self.attack.label_only and self.scorers[0].outcome.success:
@@ -147,19 +156,35 @@ class Episode:
             self.paper_offset -= len(scores)
         if len(scores) == left:
             return None
+        if self.unmasks:
+            return (yield from self._unmasked(stack))
         return scores.argmax(axis=1) if self.attack.label_only else scores
 
+    def _answered(self, scores: Array) -> Array:
+        """An attack that takes no notice of a refusal gets the clean image's answer for it."""
+        self.task.refused = refused = np.isnan(scores[:, 0])
+        if not refused.any():
+            return scores
+        self.refusals["refused"] += int(refused.sum())
+        if not self.refusals["first_refused"]:
+            self.refusals["first_refused"] = self.queries + 1 + int(refused.argmax())
+        return np.where(refused[:, None], self.clean, scores)
+
+    def _unmasked(self, stack: Array) -> Calls[Array]:
+        return (yield Call(self.models.unmasked[0], stack, (self.client, None)))
+
     def _judge(self, stack: Array, scores: Array, counted: bool) -> Calls[None]:
-        rows = self.task.is_adversarial(scores.argmax(axis=1)).nonzero()[0].tolist()
-        if not rows:
+        fooled = self.task.is_adversarial(scores.argmax(axis=1)) & ~self.task.refused
+        if not (rows := fooled.nonzero()[0].tolist()):
             return
         before = self.queries - len(stack)
         hits = [
             (row, distance, before + row + 1, before + self.paper_offset + (row + 1) * counted)
             for row, distance in zip(rows, self._distances(stack, rows), strict=True)
         ]
+        repeatable = None if self.client.has_history else scores
         for scorer in self.scorers:
-            yield from scorer.see(stack, scores, hits, self.queries)
+            yield from scorer.see(stack, repeatable, hits, self.queries)
 
     def _distances(self, stack: Array, rows: list[int]) -> list[float]:
         """A GPU takes all rows in one go, and a CPU as many as fit its cache."""
@@ -196,23 +221,31 @@ class Episode:
     def _gradient(self, request: Gradient | Scores) -> Calls[Array]:
         if self.attack.gradients is None:
             raise self._fault('asked for a gradient; declare @attack(gradients="surrogate")')
+        if not self.models.members:
+            raise self._fault("asked for a gradient, but has no surrogate; see `task.surrogates`")
         stack = self._stack(request.images)
         surrogate = self.models.surrogate(request.member)
         queue = surrogate.after(self.surrogate_passes)
         self.surrogate_passes += len(stack) * surrogate.members
         if isinstance(request, Scores):
-            logits = yield Call(surrogate.forward, stack, None)
+            if self.unmasks:
+                logits = yield from self._unmasked(stack)
+            else:
+                logits = yield Call(surrogate.forward, stack, None)
             return logits if request.images.ndim == 4 else logits[0]
         goal: Any = self.task.loss if request.of is None else request.of
         if getattr(goal, "ndim", 1) == 2 and len(goal := Each(goal)) != len(stack):
             raise self._fault(f"gave {len(goal)} rows of weights for {len(stack)} images")
+        if self.unmasks:
+            goals = goal if type(goal) is Each else [goal] * len(stack)
+            queue, goal = self.models.unmasked[1], Each((self.client, each) for each in goals)
         gradients = yield Call(queue, stack, goal)
         gradients = gradients if isinstance(stack, Resident) else np.asarray(gradients)
         return gradients.reshape(request.images.shape)
 
     def _has_been_here(self, state: Array) -> bool:
         # Observers count iterations, so they must see the repeated ones too.
-        if self.target.random or self.client.memory or self.observers:
+        if self.target.random or self.target.may_refuse or self.observers:
             return False
         digest = hashlib.sha256(np.ascontiguousarray(state).data).digest()
         known = digest in self.states

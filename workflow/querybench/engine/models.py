@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -14,6 +15,7 @@ from querybench.core.defence import Defence
 from querybench.core.images import Array
 from querybench.engine.surrogate import Surrogate, output_width
 from querybench.engine.target import Known, Target
+from querybench.engine.unmasking import Unmasked
 from querybench.models.classifier import Classifier
 
 
@@ -41,6 +43,13 @@ class Models:
     def true_gradient(self) -> Surrogate:
         return self._of([self.target.network])
 
+    @cached_property
+    def unmasked(self) -> tuple[Unmasked, Unmasked]:
+        """For a white-box attack on a defended target: the queues for logits and for gradients."""
+        with self.target.workload.lock:
+            given = self.target, self.true_gradient, self.probe
+            return Unmasked(*given), Unmasked(*given)
+
     def _of(self, networks: Sequence[Reader]) -> Surrogate:
         if (key := tuple(map(id, networks))) not in self._surrogates:
             with self.target.workload.lock:
@@ -50,7 +59,8 @@ class Models:
 
     def query_seconds(self, gradients: bool) -> float:
         """What one query, and perhaps one gradient, cost in full batches."""
-        return 1 / self.target.rate + (1 / self.surrogate(None).rate if gradients else 0)
+        guided = gradients and self.members
+        return 1 / self.target.rate + (1 / self.surrogate(None).rate if guided else 0)
 
     @property
     def model_seconds(self) -> float:
@@ -67,13 +77,18 @@ class Models:
         return sum(model.passes for model in models if self.target.network in model.networks)
 
 
+def defence_networks(defences: Sequence[Defence]) -> list[torch.nn.Module]:
+    found = (getattr(each, "change", each) for each in defences)
+    return [each for each in found if isinstance(each, torch.nn.Module)]
+
+
 @contextmanager
 def open_models(
     target: Network,
     surrogates: Sequence[Network],
     known: Known,
     workload: Workload | None = None,
-    defence: Defence | None = None,
+    defences: Sequence[Defence] = (),
 ) -> Iterator[Models]:
     """Put the models in eval mode on the device, and leave them afterwards as they were.
 
@@ -89,10 +104,10 @@ def open_models(
 
             kind, local = RemoteTarget, []
             stack.callback(endpoint.rest)
-        networks = (*local, *surrogates, getattr(defence, "change", defence))
+        networks = (*local, *surrogates, *defence_networks(defences))
         for network in {id(each): each for each in networks}.values():
             if isinstance(network, torch.nn.Module):
                 stack.enter_context(evaluating(network, workload.device))
         readers = {id(each): Reader(each) for each in (target, *surrogates)}
         first, *others = (readers[id(each)] for each in (target, *surrogates))
-        yield Models(kind(first, known, workload, defence), others, known.probe)
+        yield Models(kind(first, known, workload, defences), others, known.probe)

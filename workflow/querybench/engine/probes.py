@@ -44,11 +44,12 @@ def _weights(probes: Probes, answer: Array) -> Array:
 def on_grid(probes: Probes, region: Region) -> Probes:
     """For 8-bit queries. Offsets grow until they survive rounding, and count as they are sent."""
 
+    wide = probes.widened(LEAST_LEVELS / 255)
+
     def offsets(noise: Array) -> Array:
-        levels = 255 * np.asarray(probes.offsets(noise))
+        levels = 255 * np.asarray(wide.offsets(noise))
         _expect("`offsets` must return", levels, (len(noise), *probes.centre.shape))
-        spread = np.sqrt(np.square(levels).mean(axis=(1, 2, 3), keepdims=True))
-        return np.rint(levels * np.maximum(1, LEAST_LEVELS / spread.clip(1e-30))) / 255
+        return np.rint(levels) / 255
 
     return replace(probes, centre=region.on_grid(probes.centre), offsets=offsets)
 

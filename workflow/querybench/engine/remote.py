@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,8 +71,9 @@ class RemoteTarget(Target):
         else:
             self.fingerprint = self._first_look(known)
         self.random |= len(self.fingerprint["answers"]) > 1
-        if self.defence and not (self.random or known.kind):
-            self.random = self._wavers(self.fingerprint["probes"])
+        if self.may_refuse or (self.guard and not (self.random or known.kind)):
+            self._unchecked = 0
+            self.random |= self._wavers(self.fingerprint["probes"])
         self._unchecked = 0
         self.batch_size = self.workload.batch_size or min(
             self.endpoint.largest * model.spec.connections, MOST_ROWS
@@ -120,16 +120,15 @@ class RemoteTarget(Target):
         return self.model.prepared(torch.tensor(images))
 
     def _output(self, images: Array) -> Array:
-        return self._send((), images)()
+        return self._send(images)()
 
     def _submit(self, backend: Backend, batch: Array, details: list[Any]) -> Pending:
         if self._unchecked >= self._gap * math.prod(self.fingerprint["answers"].shape[:2]):
             self._gap = min(2 * self._gap, LAST_GAP)
             self.finish_checks()
-        output = self._defended(partial(self._send, details), batch, details)
-        return lambda: self.answers.scores(output())
+        return self._defended(self._send, batch, details)
 
-    def _send(self, clients: Sequence[Client | None], images: Array) -> Pending:
+    def _send(self, images: Array, clients: Sequence[Client | None] = ()) -> Pending:
         """What an earlier start has paid for is not sent again."""
         images, replay = np.ascontiguousarray(images), self.workload.replay
         clients = clients if len(clients) == len(images) else [None] * len(images)

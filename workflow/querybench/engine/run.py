@@ -39,7 +39,7 @@ def attack_images(
     `at_risk` limits the seconds of work that unfinished images hold; see `Limits`. After a
     `Redo`, the caller forgets all outcomes and calls this again.
     """
-    if models.target.label_only and not attack.label_only:
+    if models.target.label_only and attack.needs_scores:
         raise QuerybenchError(
             f"the target gives only labels{as_kind(models.target.answers.kind)}, but "
             f"{attack.name!r} needs scores; use a label-only attack such as 'lhs_ba'"

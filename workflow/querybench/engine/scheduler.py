@@ -192,11 +192,14 @@ class Scheduler[T]:
 
     def _send(self, model: Batched, rows: int) -> None:
         queue = self.queues[model]
-        parts, owners, room = [], {}, rows
-        while room:
+        parts: list[tuple[_Open, int, Array]] = []
+        owners, room = {}, rows
+        while room > 0:
             run = queue.runs[0]
+            if model.whole_requests and run.rows > room and parts:
+                break
             piece, detail = run.call.stack, run.call.detail
-            if run.sent or run.rows > room:
+            if run.sent or (run.rows > room and not model.whole_requests):
                 some = slice(run.sent, run.sent + room)
                 piece, detail = piece[some], Each(detail[some]) if type(detail) is Each else detail
             run.sent += (size := len(piece))
@@ -205,6 +208,7 @@ class Scheduler[T]:
             if run.sent == run.rows:
                 queue.runs.popleft()
             parts.append((run, size, piece))
+        rows -= room
         queue.rows -= rows
         self.rows += rows
         queue.due = self.rows + model.patience

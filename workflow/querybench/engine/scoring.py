@@ -74,8 +74,8 @@ class Scorer:
         if self.task.is_adversarial(scores.argmax()):
             yield from self._test(_Find(self.task.image, 0.0, 0, 0), scores)
 
-    def see(self, stack: Array, scores: Array, hits: list[Hit], queries: int) -> Calls[None]:
-        """`queries` have been sent, these among them."""
+    def see(self, stack: Array, scores: Array | None, hits: list[Hit], queries: int) -> Calls[None]:
+        """`queries` have been sent, these among them. `scores` are given if they should repeat."""
         outcome, region = self.outcome, self.task.region
         for row, distance, number, on_paper in hits:
             urgent = region.allows(distance) and not outcome.success
@@ -87,7 +87,7 @@ class Scorer:
             if not (urgent or self.random):
                 self._keep(find)
             elif self.confirmer.may_test(queries, urgent):
-                yield from self._test(find, scores[row])
+                yield from self._test(find, None if scores is None else scores[row])
                 # A stack of probes lies around one point, and so the rest would fare alike.
                 if self.label_only and self.random and (outcome.success or not urgent):
                     break

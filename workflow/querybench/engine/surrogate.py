@@ -114,6 +114,11 @@ class Surrogate(Batched):
         reference, found = self._trial(self._plain), self._trial(backend)
         return bool(np.linalg.norm(found - reference) < 0.01 * np.linalg.norm(reference))
 
+    def at_any_size(self, images: Array, details: list[Any]) -> Array:
+        """Gradients at images that a defence may have resized."""
+        usual = images.shape[1:] == self.probe.shape[1:]
+        return self._submit(self._run if usual else self._plain, images, details)()
+
     def after(self, passes: int) -> Batched:
         """The queue for an image that has had so many passes, which no other image can change."""
         return self if passes < EARLY_PASSES * self.members else self._late

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from querybench.backends import devices
 from querybench.backends.onnx_export import forward_backend, forward_graph, shared_graph
 from querybench.backends.outputs import Reader
 from querybench.backends.resident import join
 from querybench.backends.runtime import Network, precision
 from querybench.backends.workload import Workload
 from querybench.core.answers import RECOMPUTED, REPEATED, Kind, declared_kind, settle
-from querybench.core.defence import Client, Defence, Filter
+from querybench.core.defence import Client, Defence, Row
 from querybench.core.images import Array
 from querybench.core.noise import Noise
 from querybench.core.regions import clip, length
 from querybench.core.requests import Pending
 from querybench.engine import probing
 from querybench.engine.batched import Backend, Batched, SecondQueue
+from querybench.engine.guard import Guard, Model
 from querybench.support.usercode import blamed
 
 # A label wavers only near a boundary, so it takes more images to see that.
@@ -34,6 +34,10 @@ VOTES = 11
 PLAIN_PATIENCE = 4096
 # The share of the largest score by which TF32 may differ, and how far a step must exceed its error.
 TF32, STEP_OVER_ROUNDING = 1e-2, 10
+
+
+# From images, and their clients if those are known, to the model's output.
+type Answering = Callable[[Array, Sequence[Client]], Pending]
 
 
 class Redo(Exception):  # noqa: N818  It is no fault of the caller's.
@@ -73,10 +77,11 @@ class Target(Batched):
     remote = False
 
     def __init__(
-        self, network: Reader, known: Known, workload: Workload, defence: Defence | None
+        self, network: Reader, known: Known, workload: Workload, defences: Sequence[Defence]
     ) -> None:
         super().__init__(workload)
-        self.network, self.defence = network, defence
+        self.network, self.guard = network, Guard(defences) if defences else None
+        self.whole_requests, self._shape = self.may_refuse, known.probe.shape[1:]
         self.random, self.one_at_a_time = known.random, known.one_at_a_time
         self.eight_bit = bool(getattr(network.network, "eight_bit", False))
         self.plain: Batched = self
@@ -104,7 +109,12 @@ class Target(Batched):
     @property
     def takes_resident(self) -> bool:
         """Whether images that are on the device can be answered there. Defences read the host's."""
-        return self.on_gpu and not self.defence
+        return self.on_gpu and not self.guard
+
+    @property
+    def may_refuse(self) -> bool:
+        """Or remember, or change the answer. A lone filter can do none of these."""
+        return bool(self.guard and not self.guard.filter)
 
     @property
     def label_only(self) -> bool:
@@ -128,7 +138,7 @@ class Target(Batched):
             output = self._output(images := probing.varied(probe, LABEL_PROBES))
         scores = answers.scores(output)
         steady = answers.alike(self._plain_scores(images), scores, REPEATED)
-        self.random |= not steady or bool(self.defence and self._wavers(images))
+        self.random |= bool(self.guard and self._wavers(images)) or not steady
         if steady and self.batch_size > 1:
             alone = probing.depends_on_batch(self._plain_scores, images, scores, answers)
             self.one_at_a_time |= alone
@@ -148,6 +158,14 @@ class Target(Batched):
     def _plain_scores(self, images: Array) -> Array:
         return self.answers.scores(self._output(images))
 
+    def undefended(self, images: Array) -> Array:
+        with self.workload.lock:
+            return self._plain_scores(images)
+
+    def output_for(self, images: torch.Tensor) -> torch.Tensor:
+        """The plain model's, for what a defence has made of some queries."""
+        return self._on_tensors(partial(self._model, self.plain._run))(images, None)
+
     def unpadded(self, images: Array, client: Client) -> Array:
         """The scores as a user gets them, from the plain model on just these images."""
         with self.workload.lock:
@@ -155,7 +173,7 @@ class Target(Batched):
 
     def _wavers(self, images: Array) -> bool:
         first, second = (self.unpadded(images, Client(number)) for number in range(2))
-        return not self.answers.alike(first, second, self._repeats)
+        return not self.answers.alike(np.nan_to_num(first), np.nan_to_num(second), self._repeats)
 
     def _suits_tf32(self, clean: Array) -> bool:
         """Whether the attack's finest steps move this model's scores far more than TF32 does."""
@@ -191,24 +209,36 @@ class Target(Batched):
                     self._run, self.backend = run, "onnx"
 
     def _submit(self, backend: Backend, batch: Array, details: list[Any]) -> Pending:
-        def model(images: Array) -> Pending:
-            if backend is not self._run or self.plain is self:
-                return self._bare(backend, images)
-            return self._checks.watch(images, partial(self._bare, backend, images))
+        model = partial(self._model, backend)
+        if self.whole_requests:
+            return self._defended(model, batch, details)
+        return self._in_batches(lambda r: self._defended(model, batch[r], details[r]), len(batch))
 
-        output = self._in_batches(lambda r: self._defended(model, batch[r], details[r]), len(batch))
+    def _model(self, backend: Backend, images: Array, _: Sequence[Client]) -> Pending:
+        if images.shape[1:] != self._shape:
+            # A defence has resized them, and a faster form may take only the usual size.
+            return self._bare(self.network, images)
+        if backend is not self._run or self.plain is self:
+            return self._bare(backend, images)
+        return self._checks.watch(images, partial(self._bare, backend, images))
+
+    def _defended(self, model: Answering, batch: Array, clients: Sequence[Client]) -> Pending:
+        """The scores, which are NaN for a query that was refused."""
+        if (guard := self.guard) and not guard.filter:
+            images = torch.tensor(np.asarray(batch), device=self.device)
+            scores = guard.scores(images, self._on_tensors(model), clients, self.answers)
+            return lambda: scores
+        changed = guard.filter.change(batch, clients) if guard and guard.filter else batch
+        output = model(changed, clients)
         return lambda: self.answers.scores(output())
 
-    def _defended(
-        self, model: Callable[[Array], Pending], batch: Array, clients: Sequence[Client]
-    ) -> Pending:
-        def rest(images: torch.Tensor) -> torch.Tensor:
-            return self._tensor(model(devices.to_host(images)())())
+    def _on_tensors(self, model: Answering) -> Model:
+        def answer(images: torch.Tensor, rows: list[Row] | None) -> torch.Tensor:
+            array = images.detach().cpu().numpy().copy()
+            output = model(array, [row.client for row in rows or ()])()
+            return torch.tensor(output, device=self.device)
 
-        if isinstance(defence := self.defence, Filter | None):
-            return model(defence.change(batch, clients) if defence else batch)
-        with torch.no_grad():
-            return devices.to_host(defence(self._tensor(batch), rest, clients))
+        return answer
 
     def _compare(self, images: list[Array], output: Array) -> None:
         expected = self._plain_scores(join(images, self.device))

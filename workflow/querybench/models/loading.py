@@ -1,12 +1,9 @@
 """From a model's spec to something that runs."""
 
 import copy
-import random
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import torch
 from torch import nn
 
 from querybench.backends.runtime import Network
@@ -59,10 +56,7 @@ def build_model(
     spec: ModelSpec, args: dict[str, Any], seed: int = 0, classes: list[str] | None = None
 ) -> Classifier:
     """The model before any checkpoint, built with `args` and then the config's."""
-    # A network that nobody gives weights must still be the same in every job.
-    torch.manual_seed(seed)
-    np.random.seed(seed)
-    random.seed(seed)
+    usercode.seed_globally(seed)
     with usercode.blamed("could not build it"):
         network, own = _network(spec, args | revealed(spec.args))
     if not callable(network):

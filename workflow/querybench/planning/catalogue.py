@@ -1,6 +1,7 @@
 """Resolves the config's data sets, models and defences, adding the steps that make them."""
 
 import glob
+import os
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -130,15 +131,24 @@ class Catalogue:
         spec = spec.model_copy(update={"weights": weights and weights.spec})
         return combine(None, spec, [network, weights])
 
-    def _defence(self, name: str) -> Dependency[DefenceSpec]:
+    def _defence(self, name: str, *inner: str) -> Dependency[DefenceSpec]:
+        """With those that stand behind it."""
         defence = pick(self.config.defences, "defence", name)
         with at(f"defences.{name}"):
             weights = [self._file(checkpoint) for checkpoint in defence.checkpoint or ()]
             if defence.train:
                 weights = [self._trained(name, defence.train)]
-        content = defence.model_dump(include=set(DefenceKeys.model_fields))
-        spec = DefenceSpec(name=name, weights=[each.spec for each in weights], **content)
-        return combine(content, spec, weights)
+            with at("args"):
+                settings = revealed(defence.settings)
+            named = (v for v in settings.values() if isinstance(v, str) and os.path.isfile(v))  # noqa: PTH113
+            parts = [self.steps.file(path) for path in (*defence.files, *named)]
+            where, function = usercode.split(defence.module) if defence.module else (None, None)
+            parts += [self.steps.code(where)] if where else []
+        then = self.defence(*inner) if inner else None
+        keys = defence.model_dump(include=set(DefenceKeys.model_fields))
+        places = {"weights": [each.spec for each in weights], "then": then and then.spec}
+        spec = DefenceSpec.model_validate(keys | places | {"name": name})
+        return combine([defence.kind, function, settings], spec, [*weights, *parts, then])
 
     def _trained(
         self,

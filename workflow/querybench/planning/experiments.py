@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from querybench import versions
-from querybench.attacks.registry import GROUPS, find_attack, members
+from querybench.attacks.adaptive.wrapping import misfit
+from querybench.attacks.registry import GROUPS, SAFETY_NET, find_attack, members
 from querybench.authoring import OFF_GRID, Attack
 from querybench.config.schema import AttackEntry, Experiment, TargetEntry
 from querybench.core.threat import Threat
@@ -44,7 +45,7 @@ class Variant:
 
 def variants(entry: AttackEntry, experiment: Experiment) -> list[Variant]:
     """One for each combination of the settings that are given as lists."""
-    attack = find_attack(entry.name, entry.external_traits)
+    attack = find_attack(entry.name, entry.external_traits, entry.adapt or ())
     swept = {key: value for key, value in entry.settings.items() if isinstance(value, list)}
     if not all(swept.values()):
         raise QuerybenchError("a setting's list of values is empty")
@@ -67,16 +68,18 @@ def attack_entries(experiment: Experiment) -> Iterator[tuple[str, AttackEntry]]:
         for key in keys
         for number, entry in enumerate(getattr(experiment, key) or ())
     ]
-    taken = {entry.label or entry.name for _, entry in listed}
+    taken = {entry.title for _, entry in listed}
     for place, entry in listed:
         if entry.name not in GROUPS:
             yield place, entry
             continue
         if entry.label or entry.settings:
             raise QuerybenchError(f"{entry.name} is a group, and takes no label or settings")
-        for name in (name for name in members(entry.name) if name not in taken):
-            taken.add(name)
-            yield place, entry.model_copy(update={"name": name})
+        for member in (entry.model_copy(update={"name": name}) for name in members(entry.name)):
+            if member.title in taken or misfit(find_attack(member.name), entry.adapt or ()):
+                continue
+            taken.add(member.title)
+            yield place, member
 
 
 def job_count(experiment: Experiment) -> int:
@@ -90,7 +93,8 @@ def job_count(experiment: Experiment) -> int:
 class ExperimentJobs:
     """`cells` has the jobs of one experiment, and `left_out` the pairs that cannot run.
 
-    `references` has the white-box job for each target and threat, where there can be one.
+    `references` has the white-box job for each target and threat, where there can be one, and
+    `nets` the one that attacks what the listed attacks leave.
     """
 
     def __init__(self, name: str, catalogue: Catalogue) -> None:
@@ -99,6 +103,7 @@ class ExperimentJobs:
         self.cells: list[PlannedCell] = []
         self.left_out: list[LeftOut] = []
         self.references: list[PlannedCell] = []
+        self.nets: list[PlannedCell] = []
         self.variants: dict[str, Variant] = {}
         with at(f"experiments.{name}.dataset"):
             self.data = catalogue.dataset(experiment.dataset)
@@ -117,6 +122,20 @@ class ExperimentJobs:
             raise QuerybenchError(f"experiments.{name}: nothing to run: {'; '.join(reasons)}")
         if experiment.reference:
             self._add_references()
+        if experiment.safety_net:
+            self._add_nets()
+
+    def _add_nets(self) -> None:
+        (variant,) = variants(AttackEntry(name=SAFETY_NET), self.experiment)
+        listed: dict[tuple[str, str], list[PlannedCell]] = {}
+        for cell in (cell for cell in self.cells if cell.traits.gradients != "target"):
+            listed.setdefault((cell.target, cell.threat), []).append(cell)
+        for target, threat in itertools.product(self.experiment.targets, self.experiment.threats):
+            if after := listed.get((target.name, threat.title)):
+                images = max(cell.images for cell in after)
+                self.nets.append(
+                    self._cell(target, threat, variant, self.experiment, images, after)
+                )
 
     def _add_references(self) -> None:
         """A small budget must not weaken the reference. It ends by itself within its own."""
@@ -143,7 +162,7 @@ class ExperimentJobs:
     def _has_gradients(self, target: TargetEntry) -> bool:
         model = self._model(target.model).spec
         gradients = not model.fingerprint or model.fingerprint.gradients
-        return gradients and not (model.onnx or model.url or model.labels_only or target.defence)
+        return gradients and not (model.onnx or model.url or model.labels_only)
 
     def _check_names(self) -> None:
         experiment, catalogue = self.experiment, self.catalogue
@@ -173,9 +192,9 @@ class ExperimentJobs:
         attack, model = variant.attack, self._model(target.model).spec
         if reason := attack.lacks(threat.norm, threat.targeted):
             return reason
-        if model.labels_only and not attack.label_only:
+        if model.labels_only and attack.needs_scores:
             return "needs scores, and the target gives only labels"
-        if attack.gradients == "surrogate" and not variant.surrogates:
+        if attack.gradients == "surrogate" and attack.needs_surrogate and not variant.surrogates:
             return "needs a surrogate"
         if attack.gradients == "target" and not self._has_gradients(target):
             return "needs gradients, which this target does not give"
@@ -185,7 +204,7 @@ class ExperimentJobs:
 
     def _target(self, target: TargetEntry) -> Dependency[TargetSpec]:
         model = self._model(target.model)
-        defence = self.catalogue.defence(target.defence) if target.defence else None
+        defence = self.catalogue.defence(*target.defence) if target.defence else None
         spec = TargetSpec(
             name=target.name, model=model.spec, defence=defence.spec if defence else None
         )
@@ -222,7 +241,9 @@ class ExperimentJobs:
         variant: Variant,
         experiment: Experiment,
         images: int = 0,
+        after: Sequence[PlannedCell] = (),
     ) -> PlannedCell:
+        """A safety net comes `after` the cells whose survivors it attacks."""
         attack, target = variant.attack, self._target(entry)
         sample = self._sample(target, threat)
         images = images or experiment.images
@@ -233,7 +254,7 @@ class ExperimentJobs:
             starts = self._starts(sample, target, threat, images)
         surrogates = [self._model(name, entry) for name in variant.surrogates]
         observe = sorted(experiment.observe or ()) if attack.observable else []
-        if "cosine" in observe and not self._has_gradients(entry):
+        if "cosine" in observe and (entry.defence or not self._has_gradients(entry)):
             observe.remove("cosine")
         own = ":" in variant.reference
         code = [self.steps.code(usercode.split(variant.reference)[0])] if own else []
@@ -247,6 +268,7 @@ class ExperimentJobs:
             **shared,
             attack=variant.reference,
             external=variant.external,
+            adapt=attack.adapted,
             threat=threat,
             observe=[*observe],
             target=target.spec,
@@ -255,17 +277,24 @@ class ExperimentJobs:
             batch_size=self.catalogue.config.batch_size,
         )
         jobs, wanted = [], min(experiment.shards, images)
-        for seeded in (spec.model_copy(update={"seed": seed}) for seed in experiment.seed):
+        for number, seed in enumerate(experiment.seed):
+            seeded = spec.model_copy(update={"seed": seed})
             needs = combine([known_as, seeded.model_dump(include=SHAPING)], seeded, parts)
+            if after:
+                earlier = sorted(cell.jobs[number].folder.rpartition("-")[2] for cell in after)
+                needs = combine(earlier, seeded.model_copy(update={"net": needs.key}), [needs])
             folder = self.steps.add(words, needs).folder
             shards = self.steps.shards.setdefault(folder, _shards(folder, wanted))
             if attack.any_radius:
                 search = seeded.model_dump(include=SHAPING, exclude={"threat": {"epsilon"}})
                 self.steps.searches[folder] = combine([known_as, search, shards], None, parts).key
             jobs.append(PlannedJob(seed=seeded.seed, folder=f"jobs/{folder.name}", shards=shards))
+        defences = target.spec.defence.chain if target.spec.defence else []
         return PlannedCell(
-            **shared | dict(entry) | self._names(entry, threat, variant),
-            defence_kind=target.spec.defence.kind if target.spec.defence else None,
+            **shared | self._names(entry, threat, variant),
+            model=entry.model,
+            defence="+".join(entry.defence) or None,
+            defence_kind="+".join(each.kind or "own" for each in defences) or None,
             goal=threat,
             traits=variant.traits(),
             surrogates={m.spec.name: self._check(sample, entry.name, m) for m in surrogates},

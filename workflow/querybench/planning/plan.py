@@ -13,6 +13,7 @@ from querybench.planning.experiments import ExperimentJobs, job_count
 from querybench.planning.specs import StartsSpec
 from querybench.planning.steps import StepIndex
 from querybench.planning.sweeps import Sweeps
+from querybench.store.nets import Nets
 from querybench.store.plan import AboutExperiment, AboutModel, StoredPlan
 from querybench.store.shards import shard_names
 from querybench.support.errors import QuerybenchError
@@ -44,6 +45,7 @@ class Plan:
         self.uses, self._fingerprints = catalogue.uses, catalogue.fingerprints
         self.cells = [cell for experiment in each for cell in experiment.cells]
         self.references = [cell for experiment in each for cell in experiment.references]
+        self.nets = [cell for experiment in each for cell in experiment.nets]
         shards = (f / name for f, count in self.steps.shards.items() for name in shard_names(count))
         self.results = [f"{folder.as_posix()}/result.json" for folder in shards]
 
@@ -52,8 +54,12 @@ class Plan:
         return Sweeps(self.steps)
 
     @cached_property
+    def net_inputs(self) -> Nets:
+        return Nets(self.stored)
+
+    @cached_property
     def stored(self) -> StoredPlan:
-        used = {name for cell in self.cells for name in (cell.model, *cell.surrogates)}
+        used = {name for cell in self.cells + self.nets for name in (cell.model, *cell.surrogates)}
         return StoredPlan(
             config=self.user_config,
             run=self.config.run,
@@ -63,6 +69,7 @@ class Plan:
             models={name: _described(self.config.models[name]) for name in sorted(used)},
             cells=self.cells,
             references=self.references,
+            nets=self.nets,
             folders=sorted(self.folders),
             left_out=[cell for experiment in self._experiments for cell in experiment.left_out],
         )
@@ -85,7 +92,8 @@ class Plan:
     @property
     def checks(self) -> list[str]:
         """The files that the checks before any attack read."""
-        files = {file for cell in self.cells for file in (cell.sample, *cell.surrogates.values())}
+        cells = self.cells + self.nets
+        files = {file for cell in cells for file in (cell.sample, *cell.surrogates.values())}
         return sorted(files) + [s.output("starts.json").spec for s in self.steps.of(StartsSpec)]
 
 

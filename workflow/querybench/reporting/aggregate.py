@@ -18,7 +18,7 @@ from querybench.support.secrets import concealed
 
 JOB = ["experiment", "target", "attack", "norm", "epsilon", "targeted", "threat"]
 INTERNAL = ["place", "crc32", "part", "position", "curve", "seconds", "model_seconds"]
-COUNTS = ["iterations", "switches"]
+COUNTS = ["iterations", "switches", "refused", "first_refused"]
 PRINTED = {
     "success": ("success_rate", percent),
     "mean": ("mean_queries", number),
@@ -133,7 +133,7 @@ def _headline(verdict: Verdict) -> str:
     what = "Decisions that hold (no labels)" if verdict.unlabelled else "Accuracy"
     line = f"{what}: {', '.join(known) or 'unknown'}."
     line += " Some results are missing." * (verdict.row()["status"] == "partial")
-    if any(cell.cut_short for cell in verdict.cells):
+    if any(cell.cut_short for cell in verdict.cells + verdict.nets):
         line += "\nUnfinished images do not count as having withstood."
     if any(cell.random for cell in verdict.cells):
         line += "\nThe target answers at random, so only confirmed successes count."

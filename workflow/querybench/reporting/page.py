@@ -13,6 +13,7 @@ from querybench.reporting.figures import gallery
 from querybench.reporting.figures.drawing import draw
 from querybench.reporting.figures.plots import Plot, looks, plots
 from querybench.reporting.tables import about, claims, latex, survival
+from querybench.reporting.tables.defences import defence_tables
 from querybench.reporting.tables.experiment import experiment_tables
 from querybench.reporting.tables.paper import paper_tables
 from querybench.reporting.tables.table import Table, write_csv
@@ -88,6 +89,7 @@ def _write_files(results: Results, folder: Path, workers: int) -> None:
                 table.name = names.new(section.name, table.name)
         general = {
             "survival": survival.survival_tables(results) + about.service_tables(results),
+            "defences": defence_tables(results),
             "claims": claims.claim_tables(results),
             "attacks": about.attack_tables(results),
             "provenance": about.provenance_tables(results),

@@ -17,14 +17,16 @@ from querybench.attacks.registry import find_attack
 from querybench.backends.devices import CPU, default_device, device_name
 from querybench.backends.workload import Workload
 from querybench.core.task import Case, Setup
-from querybench.defences.loading import load_defence
-from querybench.engine.models import Models, open_models
+from querybench.defences.loading import load_defences
+from querybench.engine.models import Models, defence_networks, open_models
 from querybench.engine.run import attack_images, until_trusted
 from querybench.engine.scheduler import LONGEST_AT_RISK
 from querybench.engine.target import Known, Redo
 from querybench.planning.sources import check_unchanged
 from querybench.steps.fingerprints import load_planned
+from querybench.steps.survivors import broken_before, fill_in
 from querybench.store.images import ImageFile
+from querybench.store.nets import made_before
 from querybench.store.records import AttackSpec, Hashes, RunAs, Sample, ShardResult, Starts
 from querybench.store.shards import BEGUN, READY, Journal, Learnt, shard_places
 from querybench.support.digests import digest
@@ -46,23 +48,24 @@ class Job:
     """A job's attack, models and images, loaded from its spec."""
 
     def __init__(self, spec: AttackSpec) -> None:
-        self.spec, self.attack, threat = spec, find_attack(spec.attack, spec.external), spec.threat
+        self.spec, threat = spec, spec.threat
+        self.attack = find_attack(spec.attack, spec.external, spec.adapt)
         self.sample, self.images = Sample.read(spec.sample), ImageFile.beside(spec.sample)
         self.starts = Starts.read(spec.starts) if spec.starts else None
         self.target, *self.surrogates = map(load_planned, [spec.target.model, *spec.surrogates])
         for surrogate in self.surrogates:
             surrogate.align(self.sample.answer_names)
-        self.defence = load_defence(spec.target.defence)
+        self.defences = load_defences(spec.target.defence)
         goal = (threat.norm, threat.epsilon, threat.targeted)
         quantize = threat.quantize or self.target.eight_bit
         self.setup = Setup(*goal, spec.budget, self.images.shape, spec.seed, quantize)
         self.settings = self.attack.resolve(spec.settings, self.setup)
 
     def hashes(self) -> Hashes:
-        network = self.defence and self.defence.change
+        networks = torch.nn.ModuleList(defence_networks(self.defences))
         return Hashes(
             target=self.target.weights,
-            defence=weights_digest(network) if isinstance(network, torch.nn.Module) else None,
+            defence=weights_digest(networks) if networks else None,
             surrogates=[model.weights for model in self.surrogates],
             images=self.sample.images_sha256,
             starts=self.starts.images_sha256 if self.starts else None,
@@ -81,7 +84,7 @@ class Job:
         sizes["step"] = self.attack.coarse * self.setup.finest_step
         load = Workload(default_device(), plain=bool(learnt), timed=True, graph_file=graph, **sizes)
         known = Known(probe, sample.classes, None, sample.answers, seen.random, seen.one_at_a_time)
-        return open_models(self.target, surrogates, known, load, self.defence)
+        return open_models(self.target, surrogates, known, load, self.defences)
 
     def cases(self, places: Iterable[int]) -> Iterator[Case]:
         present = np.array(self.sample.present)
@@ -104,11 +107,12 @@ def run_shard(spec: AttackSpec, output: Path) -> None:
             "run the command again with --forcerun sample"
         )
     specs, journals = _sweep(spec, output), {}
+    broken = broken_before(folder) if spec.net else set()
     with ExitStack() as stack:
         for path, each in specs.items():
             if path != output:
                 stack.enter_context(FileLock(path.with_name(".lock")))
-            identity = digest([each.key, hashes.model_dump()])
+            identity = digest([each.key, hashes.model_dump(), *sorted(broken)])
             journal = Journal(path.parent, identity, len(places), job.images.shape)
             journals[each.threat.epsilon] = journal
             if job.target.endpoint:
@@ -116,6 +120,17 @@ def run_shard(spec: AttackSpec, output: Path) -> None:
                 begun.write(path.with_name(BEGUN))
         learnt = next(filter(None, (each.state.learnt for each in journals.values())), None)
         own = journals[spec.threat.epsilon]
+
+        def fill() -> None:
+            if spec.net:
+                fill_in(own, job.cases(places), broken, made_before(folder, spec.net, hashes))
+
+        fill()
+        if spec.net and len(own.rows) == len(places):
+            own.flush()
+            _record(job, hashes).write(output)
+            output.with_name(BEGUN).unlink(missing_ok=True)
+            return
         stack.enter_context(
             at(f"model {spec.target.name!r}") if job.target.endpoint else nullcontext()
         )
@@ -129,6 +144,7 @@ def run_shard(spec: AttackSpec, output: Path) -> None:
             print(f"{folder.parent.name}: {reason}, so its images start again", flush=True)
             for journal in journals.values():
                 journal.forget(Learnt(random=target.random, one_at_a_time=target.one_at_a_time))
+            fill()
 
         if job.target.runner and job.target.on_host and target.on_gpu:
             print(f"{folder.parent.name}: {ONNX_ON_CPU}", flush=True)
@@ -154,10 +170,10 @@ def _sweep(spec: AttackSpec, output: Path) -> dict[Path, AttackSpec]:
 
 
 def _record(job: Job, hashes: Hashes, models: Models | None = None) -> ShardResult:
-    """With no `models`, that of a job on a service that is about to begin."""
+    """With no `models`, that of a job that has not asked its target anything, or not yet."""
     runner, guide = job.target.runner, None
     device = models.target.device if models and not job.target.on_host else CPU
-    run_as = models.target.run_as if models else {"backend": "unfinished", "batch_size": 0}
+    run_as = models.target.run_as if models else {"backend": "none", "batch_size": 0}
     if runner:
         run_as["backend"] = f"onnx, {runner.provider}"
     if models and job.surrogates:

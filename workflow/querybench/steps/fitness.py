@@ -61,7 +61,7 @@ def check_fit(model: Classifier, predictor: Predictor, indices: list[int]) -> No
         if spec.accuracy:
             return
         keyed = spec.mean or spec.std or spec.range or spec.trained or spec.robustbench
-        if not keyed and isinstance(model.network, nn.Module) and not target.defence:
+        if not keyed and isinstance(model.network, nn.Module) and not target.guard:
             _check_normalising(predictor, indices[:NORMALISING_IMAGES])
             if model.endpoint:
                 # It may have refused those values, which is no reason to stop.

@@ -21,10 +21,14 @@ GROWTH, FEWEST_QUERIES = 4, 32
 
 @dataclass(frozen=True)
 class Forecast:
-    """Seconds for the whole job, as expected and if every image took the whole budget."""
+    """Seconds for the whole job, as expected and if every image took the whole budget.
+
+    `left` is the share of images that did take it.
+    """
 
     seconds: float
     worst: float
+    left: float
 
 
 @dataclass
@@ -52,7 +56,7 @@ class Stage:
         in_models = models.model_seconds - in_models
         outside = time.perf_counter() - start - in_models
         full = (target.passes - passes) / target.rate
-        if job.attack.gradients:
+        if models.members:
             guide = models.surrogate(None)
             full += (
                 sum(found.surrogate_passes for _, (found,) in ended) / guide.members / guide.rate
@@ -88,7 +92,7 @@ def forecast(spec: AttackSpec, images: int, seconds: float) -> Forecast:
             total += longer * (stage.work * left / stage.tried + stage.waste * min(1, left))
             left *= len(stage.unfinished) / stage.tried
     each = stage.work / max(1, stage.queries)
-    return Forecast(total, max(total, start + each * spec.budget * spec.images))
+    return Forecast(total, max(total, start + each * spec.budget * spec.images), left / spec.images)
 
 
 def _fill(
@@ -105,11 +109,12 @@ def _fill(
 
 def most_sent(spec: AttackSpec, shards: int, searches: bool) -> int:
     """The most images that a job can send to a service. In a sweep, only one job `searches`."""
-    from querybench.engine.remote import most_checks
+    from querybench.engine.remote import CANARIES, most_checks
 
-    random, label_only = (
-        Sample.read(spec.sample).random,
-        find_attack(spec.attack, spec.external).label_only,
-    )
+    random = Sample.read(spec.sample).random
+    label_only = find_attack(spec.attack, spec.external).label_only
+    defended = 2 * CANARIES * bool(spec.target.defence)
     each = searches * (1 + spec.budget) + most_looks(spec.budget, random, label_only)
-    return spec.images * each + shards * most_checks(math.ceil(spec.images * each / shards), random)
+    return spec.images * each + shards * (
+        most_checks(math.ceil(spec.images * each / shards), random) + defended
+    )

@@ -4,10 +4,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
+
 from querybench.core.defence import Client
-from querybench.core.images import Geometry
+from querybench.core.images import Array, Geometry
 from querybench.datasets.splits import Split
-from querybench.defences.loading import load_defence
+from querybench.defences.loading import load_defences
 from querybench.defences.spec import DefenceSpec
 from querybench.engine.confirming import majority
 from querybench.engine.models import open_models
@@ -26,13 +28,14 @@ class Predictor:
         self._predicted: dict[int, int] = {}
 
     def predictions(self, indices: Sequence[int]) -> list[int]:
-        """The class of each image, or -1 where a random model has no majority."""
+        """The class of each image; or -1 if it is refused, or a random model has no majority."""
         new = [index for index in indices if index not in self._predicted]
         votes = self.target.votes
         for some in itertools.batched(new, self.target.batch_size):
             images = self.split.images(some, self.geometry).repeat(votes, axis=0)
             scores = self.target.answer(images, [(Client(index, 2), votes) for index in some])
-            classes = majority(scores.argmax(axis=1).reshape(-1, votes))
+            answers = np.where(np.isnan(scores[:, 0]), -1, scores.argmax(axis=1))
+            classes = majority(answers.reshape(-1, votes))
             self._predicted.update(zip(some, classes.tolist(), strict=True))
         return [self._predicted[index] for index in indices]
 
@@ -40,6 +43,21 @@ class Predictor:
         """Those of the images that it gets right."""
         pairs = zip(indices, self.predictions(indices), strict=True)
         return [index for index, guess in pairs if guess == self.split.dataset.labels[index]]
+
+    def _batches(self, indices: Sequence[int]) -> Iterator[Array]:
+        batches = itertools.batched(indices, self.target.batch_size)
+        return (self.split.images(some, self.geometry) for some in batches)
+
+    def correct_undefended(self, indices: Sequence[int]) -> int:
+        """How many of them the model gets right without its defences."""
+        classes = [self.target.undefended(each).argmax(axis=1) for each in self._batches(indices)]
+        return int((np.concatenate(classes) == self.split.dataset.labels[[*indices]]).sum())
+
+    def refused(self, indices: Sequence[int]) -> int:
+        """How many of them are refused when one client sends them all, one after the other."""
+        client, ask = Client(0, 6, remembered=True), self.target.answer
+        images = (image for batch in self._batches(indices) for image in batch)
+        return sum(bool(np.isnan(ask(image[None], [(client, 1)])[0, 0])) for image in images)
 
 
 def first_correct(asked: Iterable[Predictor], candidates: Sequence[int], count: int) -> list[int]:
@@ -67,9 +85,9 @@ def known_of(split: Split, geometry: Geometry) -> Known:
 @contextmanager
 def predicting(model: Classifier, defence: DefenceSpec | None, split: Split) -> Iterator[Predictor]:
     """Open a model behind its defence."""
-    known, filtering = known_of(split, model.geometry), load_defence(defence)
+    known, defences = known_of(split, model.geometry), load_defences(defence)
     with ExitStack() as stack:
         with at(f"model {model.spec.name!r} on data set {split.name!r}"):
-            target = stack.enter_context(open_models(model, [], known, None, filtering)).target
+            target = stack.enter_context(open_models(model, [], known, None, defences)).target
         yield Predictor(target, split, model.geometry, model.weights)
         target.finish_checks()

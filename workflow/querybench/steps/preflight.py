@@ -31,7 +31,7 @@ def check_plan(path: Path, passed: Path) -> None:
 
 def refuse_scores(cell: PlannedCell, kind: Kind | None) -> None:
     """For a target that gives only labels."""
-    if not cell.traits.label_only:
+    if not (cell.traits.label_only or cell.traits.any_answer):
         raise QuerybenchError(
             f"model {cell.model!r} gives only labels{as_kind(kind)}, but {cell.attack} needs "
             "scores; give the model `labels_only: true` to leave such attacks out"

@@ -47,6 +47,8 @@ def make_sample(spec: SampleSpec, output: Path) -> None:
             )
         unfiltered = candidates[: max(spec.images, fewest)]
         correct = len(predictor.correct(unfiltered))
+        undefended = predictor.correct_undefended(unfiltered) if spec.target.defence else None
+        refused = predictor.refused(unfiltered) if predictor.target.may_refuse else None
         names = model.classes or split.dataset.classes or []
         required = (load_planned(each).align(names) for each in spec.require)
         others = [stack.enter_context(predicting(each, None, split)) for each in required]
@@ -74,6 +76,8 @@ def make_sample(spec: SampleSpec, output: Path) -> None:
         one_at_a_time=predictor.target.one_at_a_time,
         labels_only=predictor.target.label_only,
         flat_share=flat_share,
+        undefended=undefended,
+        refused=refused,
     ).write(output)
 
 

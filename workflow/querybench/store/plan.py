@@ -15,6 +15,8 @@ class Traits(Frozen, extra="allow"):
     gradients: str | None
     method: str
     paper: str
+    any_answer: bool = False
+    adapted: tuple[str, ...] = ()
 
 
 class PlannedJob(Frozen):
@@ -67,7 +69,7 @@ class AboutModel(Frozen, extra="allow"):
 
 
 class StoredPlan(Record):
-    """`config` is the user's, and `references` are the white-box jobs that it did not list."""
+    """`config` is the user's. It did not list the white-box `references`, or the safety `nets`."""
 
     config: dict[str, Any]
     run: list[str]
@@ -75,5 +77,6 @@ class StoredPlan(Record):
     models: dict[str, AboutModel]
     cells: list[PlannedCell]
     references: Sequence[PlannedCell] = ()
+    nets: Sequence[PlannedCell] = ()
     folders: Sequence[str] = ()
     left_out: list[LeftOut]

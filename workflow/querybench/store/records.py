@@ -54,7 +54,9 @@ class Accuracy(Record):
 class Sample(Accuracy):
     """sample.json: the images to attack, and what was learnt of the target.
 
-    `own_labels` are the target's answers for the first images of data that has no labels.
+    `own_labels` are the target's answers for the first images of data that has no labels. Of the
+    unfiltered images, `undefended` are right without the target's defences, and `refused` are
+    refused when one client sends them all.
     """
 
     indices: list[int]
@@ -73,6 +75,8 @@ class Sample(Accuracy):
     flat_share: float | None
     model_classes: list[str] | None = None
     own_labels: list[int] | None = None
+    undefended: int | None = None
+    refused: int | None = None
 
     @property
     def answer_names(self) -> list[str]:
@@ -107,10 +111,15 @@ class Radius(Frozen):
 
 
 class AttackSpec(StepSpec):
-    """`more_radii` are the later jobs of a sweep. A stored spec has none."""
+    """`more_radii` are the later jobs of a sweep. A stored spec has none.
+
+    Safety nets that differ only in the jobs that they come after have the same hash in `net`.
+    """
 
     attack: str
     external: dict[str, bool] | None = None
+    adapt: tuple[str, ...] = ()
+    net: str | None = None
     settings: Settings
     threat: Threat
     seed: int = 0

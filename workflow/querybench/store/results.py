@@ -179,7 +179,7 @@ class Cell:
 
 
 class Results:
-    """`cells` follows the plan's order. `references` are the white-box jobs that it did not list.
+    """`cells` follows the plan's order. It did not list `references` or `nets`.
 
     `new_plan` is a plan that has not been stored in the folder yet.
     """
@@ -193,7 +193,9 @@ class Results:
         self._sample = cache(lambda planned: Sample.read_if_whole(self.path(planned)))
         self.cells = [self._cell(info) for info in self.plan.cells]
         self.references = [self._cell(info) for info in self.plan.references]
-        self.whole = all(cell.whole for cell in self.cells + self.references)
+        self.nets = [self._cell(info) for info in self.plan.nets]
+        self.jobs = self.references + self.nets + self.cells
+        self.whole = all(cell.whole for cell in self.jobs)
 
     def path(self, planned: str) -> Path:
         """Plans call the folder `results`, wherever it has been moved since."""

@@ -66,7 +66,7 @@ def finished_shard(
     Training a model again changes its weights, but not the names of its jobs' folders.
     """
     record = current_record(folder / "result.json", cell, sample, check)
-    return record if record and _is_whole(folder, cell.images) else None
+    return record if record and is_whole(folder, cell.images) else None
 
 
 def current_record(
@@ -79,7 +79,7 @@ def current_record(
     return record if (hashes.images, hashes.target, hashes.surrogates) == now else None
 
 
-def _is_whole(folder: Path, images: int) -> bool:
+def is_whole(folder: Path, images: int) -> bool:
     """A copy of the folder, or a crash of the machine, may have cut a file short."""
     try:
         rows, examples = (folder / "rows.jsonl").read_bytes(), ImageFile(folder / "examples.npy")

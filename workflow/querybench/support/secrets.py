@@ -35,7 +35,7 @@ def _mapped(value: Any, change: Callable[[Any, Place], Any], place: Place = ()) 
 
 
 def _is_argument(place: Place) -> bool:
-    return place[:1] == ("models",) and place[2:3] == ("args",)
+    return place[:1] in (("models",), ("defences",)) and place[2:3] == ("args",)
 
 
 def _is_header(place: Place) -> bool:

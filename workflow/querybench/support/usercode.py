@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import random
 import sys
 import traceback
 import types
@@ -82,6 +83,16 @@ def blamed(what: str) -> Iterator[None]:
         ]
         line = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         raise QuerybenchError(f"{what}: {type(error).__name__}: {error}{line}") from error
+
+
+def seed_globally(seed: int) -> None:
+    """What users' code draws as it builds something must be the same in every job."""
+    import numpy as np
+    import torch
+
+    torch.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
 
 
 @cache

@@ -11,6 +11,7 @@ from querybench.authoring import attack, auto, clip, length, unit
 
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 REDRAWS = 20
+LEAST_WIDE, MOST_WINDOWS = 3, 200
 SHARE = auto(lambda setup: 0.1 if (setup.scale, setup.norm) == ("large", "l2") else 0.05)
 HORIZON = auto(lambda setup: max(setup.budget, 10_000))
 
@@ -40,6 +41,8 @@ def _l2(task: Task, current: Array, shrinking: Iterator[int]) -> Search:
     loss = task.loss((yield Query(current)))
     for side in shrinking:
         candidate = _move_mass(task, current, side)
+        for _ in range(1, _windows(task, side) if task.least_step else 1):
+            candidate = _move_mass(task, candidate, side)
         if (candidate_loss := task.loss((yield Query(candidate)))) > loss:
             current, loss = candidate, candidate_loss
 
@@ -50,18 +53,22 @@ def _linf(task: Task, start: Array, shrinking: Iterator[int]) -> Search:
     loss = task.loss((yield query))
     for side in shrinking:
         changed, before = _flip(query.images, side, ball.low, ball.high, random)
+        if task.least_step:
+            changed[...] = before
+            changed, before, side = query.images, query.images.copy(), max(side, LEAST_WIDE)
+            for _ in range(_windows(task, side)):
+                _flip(changed, side, ball.low, ball.high, random)
         if (candidate_loss := task.loss((yield query))) > loss:
             loss = candidate_loss
         else:
             changed[...] = before
 
 
-def propose(task: Task, current: Array, side: int) -> Array:
-    """The current point with one square changed."""
-    if task.ball.norm == "l2":
-        return _move_mass(task, current, side)
-    _flip(candidate := current.copy(), side, task.ball.low, task.ball.high, task.noise.rng.random)
-    return candidate
+def _windows(task: Task, side: int) -> int:
+    """How many squares it takes to make the least step that an adaptive wrapper asks for."""
+    share = min((task.least_step / task.setup.pixel_radius) ** 2 / 2, 0.9)
+    wanted = -math.log(1 - share) * task.image[0].size / max(side, 3) ** 2
+    return min(math.ceil(wanted), MOST_WINDOWS)
 
 
 def sides(share: float, horizon: int, height: int, width: int) -> Iterator[int]:

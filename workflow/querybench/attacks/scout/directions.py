@@ -1,6 +1,7 @@
 """Where Scout's two forms look: a surrogate's gradients through random views, and the image."""
 
 import math
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -10,13 +11,10 @@ from querybench.authoring import Array, Gradient, Loss, Subroutine, Task, unit
 
 type Sources = Literal["all", "surrogate", "image"]
 PAPER = "This project; see docs/scout.md"
-KINDS = {"surrogate": ["loss", "mix"], "image": ["edges", "offset"]}
-KINDS["all"] = KINDS["surrogate"] + KINDS["image"]
 SHIFT, ZOOM, NOISE = 0.08, 0.1, 0.5
 VIEWS = 4
 MOMENTUM = 0.6
 WINDOWED = 0.4
-SPOT_WIDTHS = (0.025, 0.15)
 
 
 class Scouting:
@@ -26,9 +24,12 @@ class Scouting:
         self.task, self.rng, self.jitter = task, task.noise.rng, jitter
         self.mirror = False
         self.heading = np.zeros_like(task.image)
-        image, soft = task.image, _blurred(task.image, 0.7)
+
+    @cached_property
+    def features(self) -> Array:
+        image, soft = self.task.image, _blurred(self.task.image, 0.7)
         slopes = [np.roll(soft, 1, axis) - np.roll(soft, -1, axis) for axis in (1, 2)]
-        self.features = np.stack([unit(each) for each in (image - _blurred(image, 2), *slopes)])
+        return np.stack([unit(each) for each in (image - _blurred(image, 2), *slopes)])
 
     def begin(self, goal: Loss | Array, radius: float) -> Subroutine[None]:
         """Mirror views only if the surrogate sees them alike, as it does cats but not digits."""
@@ -41,7 +42,7 @@ class Scouting:
 
     def steer(self, point: Array, goal: Loss | Array, radius: float) -> Subroutine[None]:
         """Turn `heading` towards the mean gradient of a few views, with momentum."""
-        gradient = yield from self._gradient(point, goal, radius, VIEWS)
+        gradient = (yield from self.views(point, goal, radius, VIEWS)).mean(axis=0)
         self.heading = MOMENTUM * self.heading + unit(gradient)
 
     def direction(self, kind: str, point: Array, goal: Array, radius: float) -> Subroutine[Array]:
@@ -51,24 +52,23 @@ class Scouting:
             return unit(self._window(0.1) * mix)
         if kind == "offset":
             return unit(self._window(0.08) * (point - self.task.image)) * self.task.noise.signs(1)
-        if kind == "smear":
-            moved = np.roll(point - self.task.image, self.rng.integers(-1, 2, 2).tolist(), (1, 2))
-            return unit(self._window(0.12) * moved) * self.task.noise.signs(1)
-        if kind == "spot":
-            width = math.exp(self.rng.uniform(*np.log(SPOT_WIDTHS)))
-            return unit(self._window(width) * self.task.noise.normal(len(point), 1, 1))
         goal = goal if kind == "loss" else self.rng.normal(size=self.task.classes)
-        gradient = yield from self._gradient(point, goal, radius, 1)
+        (gradient,) = yield from self.views(point, goal, radius, 1)
         return unit(gradient * self._window(0.15) if self.rng.random() < WINDOWED else gradient)
 
-    def _gradient(
-        self, point: Array, goal: Loss | Array, radius: float, views: int
+    def views(
+        self, point: Array, goal: Loss | Array, radius: float, count: int, member: int | None = None
     ) -> Subroutine[Array]:
-        mirrored = self.rng.random(views) < self.mirror / 2
-        return (yield from self._gradients(point, goal, radius, mirrored)).mean(axis=0)
+        mirrored = self.rng.random(count) < self.mirror / 2
+        return (yield from self._gradients(point, goal, radius, mirrored, member))
 
     def _gradients(
-        self, point: Array, goal: Loss | Array, radius: float, mirrored: Array
+        self,
+        point: Array,
+        goal: Loss | Array,
+        radius: float,
+        mirrored: Array,
+        member: int | None = None,
     ) -> Subroutine[Array]:
         """A unit gradient for each view: shifted, zoomed, perhaps mirrored, and a little noisy."""
         zoom, down, across = self.jitter * self.rng.uniform(-1, 1, (3, len(mirrored), 1))
@@ -79,7 +79,7 @@ class Scouting:
         )
         noise = self.task.noise.normal(len(mirrored), *point.shape)
         noise *= self.jitter * NOISE * radius / math.sqrt(point.size)
-        gradients = yield Gradient(rows @ point @ columns.mT + noise, goal)
+        gradients = yield Gradient(rows @ point @ columns.mT + noise, goal, member)
         gradients = rows.mT @ gradients @ columns
         # Models agree more about brightness than about colour.
         gradients += gradients.mean(axis=1, keepdims=True)

@@ -1,103 +1,196 @@
-"""Scout: transfer first, and then search with all that the target has said so far."""
+"""Scout with scores: learn the gradient from every answer, and query corners of the ball."""
 
-import itertools
 import math
-from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from querybench.attacks.score.square import propose
-from querybench.attacks.scout.directions import KINDS, PAPER, Scouting, Sources
-from querybench.attacks.scout.regression import Regression
-from querybench.authoring import Array, NonNegative, Positive, Query, Search, Task, Whole
-from querybench.authoring import attack, length
+from querybench.attacks.adaptive.relays import on_labels
+from querybench.attacks.scout.answers import Answers
+from querybench.attacks.scout.directions import PAPER, Scouting, Sources
+from querybench.attacks.scout.grid import Grid
+from querybench.attacks.scout.labels import can_slide, slide
+from querybench.attacks.scout.prior import Prior
+from querybench.attacks.scout.process import Process
+from querybench.authoring import Array, NonNegative, Positive, Query, Search, Subroutine, Task
+from querybench.authoring import Whole, attack, clip, length, lengths, unit
 
-COOLING = 100
-PATIENCE, ENOUGH = 250, 0.03
+# Blocks grow by one with so many queries, up to a limit.
+BLOCK, QUERIES_A_ROW = 20, 6
+# The probes' size, for each norm, at first and in the end; and the queries that take it halfway.
+HEAT, COOLING = {"linf": (6.0, 1.2), "l2": (4.0, 0.5)}, 30
+# The prior learns after so many queries, and whenever they have grown by this factor.
+FIRST_LESSON, GROWTH = 8, 1.3
+# The surrogate gives so many views, anew whenever the queries have grown by this factor.
+VIEWS, REFRESH = 48, 4
+MOST_VALUES, FLAT, ENOUGH, NOISY = 2**23, 24, 0.03, 1.5
 
 
-@attack(gradients="surrogate", method="transfer, regression", paper=PAPER, stack=64, on_grid=True)
+@attack(
+    gradients="surrogate",
+    needs_surrogate=False,
+    method="transfer, regression",
+    paper=PAPER,
+    stack=256,
+    on_grid=True,
+    uses_start=True,
+    version=2,
+)
 def scout(
     task: Task,
     opening: Whole = 16,
     probe: Positive = 0.25,
     trust: NonNegative = 0.5,
-    memory: Annotated[Whole, Field(ge=3)] = 256,
+    memory: Annotated[Whole, Field(ge=3)] = 1024,
     jitter: NonNegative = 1.0,
     sources: Sources = "all",
 ) -> Search:
-    """Step along a gradient fitted to past queries, and add a probe that teaches the fit more."""
-    scouting, ball, lead = Scouting(task, jitter), task.ball, task.cross_entropy.soft_margin
-    radius = ball.epsilon * (math.sqrt(task.image.size) if ball.norm == "linf" else 1)
-    kinds = KINDS[sources] + ["square"] * (sources != "surrogate")
-    for handicap in _handicaps(task):
-        # On the surrogate, aim at the classes that the target itself finds likely.
-        aim = task.loss if task.targeted else task.cross_entropy.slope(task.clean_scores + handicap)
-        yield from scouting.begin(aim, radius)
-        candidate = task.image
-        for _ in range(opening):
-            step = ball.epsilon * (0.25 if ball.norm == "l2" else 0.375)
-            candidate = ball.project(candidate + step * ball.steepest(scouting.heading))
-            yield from scouting.steer(candidate, aim, radius)
-
-        fit = Regression(memory, candidate.shape, lead(task.clean_scores + handicap))
-        choice, reach, milestone = _Choice(len(kinds)), 0.0, -math.inf
-        for done in itertools.count(1):
-            answer = (yield Query(candidate)) + handicap
-            surprise = fit.add((candidate - task.image) / radius, lead(answer))
-            choice.reward(surprise**2 / (reach**2 + 1e-3))
-            if fit.best == fit.slot:
-                best, scores = candidate, answer
-            if done % PATIENCE == 0:
-                if task.margin(scores) - milestone <= ENOUGH * abs(task.margin(scores)):
-                    break
-                milestone = task.margin(scores)
-
-            trusted = best + trust * radius * fit.gradient()
-            size = probe / math.sqrt(1 + done / COOLING)
-            if ball.norm == "linf":
-                # The best points lie at the corners, which only a larger probe can leave.
-                trusted, size = task.image + 1.2 * (trusted - task.image), 2.2 * size
-            unprobed, kind = ball.project(trusted), kinds[choice.draw(task.noise.rng)]
-            if kind == "square":
-                side = round(min(best.shape[1:]) * task.noise.rng.uniform(0.08, 0.22))
-                candidate = propose(task, unprobed, side)
-            else:
-                goal = task.cross_entropy.slope(scores)
-                direction = yield from scouting.direction(kind, best, goal, radius)
-                candidate = ball.project(trusted + size * radius * direction)
-            reach = length(candidate - unprobed) / radius
+    """Move towards the corner that the fit likes best, and query where it is in doubt."""
+    scouting, start = Scouting(task, jitter), None
+    if task.surrogates:
+        start = yield from _transferred(task, scouting, opening)
+        scores = yield Query(start[None])
+    search = _Search(task, memory)
+    if start is not None:
+        search.begin_at(start, scores)
+    due, viewed = FIRST_LESSON, -1
+    while True:
+        if task.surrogates and sources != "image" and search.done > REFRESH * viewed:
+            yield from search.consult(scouting, alone=sources == "surrogate")
+            viewed = max(search.done, FIRST_LESSON)
+        images = search.block(min(trust, 1.0), probe)
+        search.record(images, (yield Query(images)))
+        if search.done >= due or search.crowded:
+            due = math.ceil(search.done * GROWTH)
+            search.learn()
+            if search.answers.are_flat(FLAT) and can_slide(task):
+                break
+    # Such scores tell no more than labels do.
+    del search
+    yield from on_labels(slide(task, task.setup.pixel_radius, jitter=jitter, sources=sources))
 
 
-def _handicaps(task: Task) -> Iterator[Array]:
-    """What each attempt adds to the scores: at first nothing, and then all but one rival's ruin."""
-    none = np.zeros(task.classes)
-    others = task.margin.others
-    ruins = [
-        np.where(np.isin(range(task.classes), (rival, task.label)), 0.0, -1e4)
-        for rival in others[np.argsort(-task.clean_scores[others])][1:4]
-    ]
-    return itertools.cycle([none] if task.targeted else [none, *ruins])
+def _transferred(task: Task, scouting: Scouting, steps: int) -> Subroutine[Array]:
+    """On the surrogate, aim at the classes that the target itself finds likely."""
+    ball, point = task.ball, task.image
+    aim = task.loss if task.targeted else task.cross_entropy.slope(task.clean_scores)
+    radius, size = _radius(task), ball.epsilon * (0.25 if ball.norm == "l2" else 0.375)
+    yield from scouting.begin(aim, radius)
+    for _ in range(steps):
+        point = ball.project(point + size * ball.steepest(scouting.heading))
+        yield from scouting.steer(point, aim, radius)
+    return point
 
 
-class _Choice:
-    """Draws each kind of probe as often as it has lately told the fit something new."""
+def _radius(task: Task) -> float:
+    return task.setup.pixel_radius * math.sqrt(task.image.size)
 
-    def __init__(self, count: int) -> None:
-        self.worth = np.ones(count)
-        self.last: int | None = None
-        self.usual = 0.0
 
-    def draw(self, rng: np.random.Generator) -> int:
-        odds = np.cumsum(self.worth + 0.1 * self.worth.mean() + 1e-9)
-        self.last = int(odds.searchsorted(rng.random() * odds[-1]))
-        return self.last
+class _Search:
+    """All that is known of one image. Points are offsets from it on the grid, flat and in radii."""
 
-    def reward(self, news: float) -> None:
-        if self.last is not None:
-            self.usual = 0.95 * self.usual + 0.05 * news if self.usual else news
-            self.worth[self.last] += 0.1 * (
-                min(news / (self.usual or 1), 6) - self.worth[self.last]
-            )
+    def __init__(self, task: Task, memory: int) -> None:
+        self.task, self.grid, self.radius = task, Grid(task.image.shape), _radius(task)
+        self.memory = min(max(memory, 8), 4096, max(MOST_VALUES // math.prod(self.grid.shape), 64))
+        self.most = max(1, min(BLOCK, self.memory // 4))
+        self.prior, self.answers = Prior(self.grid.shape), Answers(task, self.memory)
+        self.fit = Process(self.prior, self.memory, task.noise.rng, 0.1 * task.random_target)
+        self.centre = self.slope = self._points(task.image[None])[0]
+        self.fit.add(self.centre[None])
+        self.done, self.detail = 0, np.float32(0)
+        self.rival, self.shunned, self.milestone = -1, -1, -math.inf
+
+    @property
+    def crowded(self) -> bool:
+        return self.fit.count + self.most > self.memory
+
+    def _points(self, images: Array) -> Array:
+        return self.grid.down((images - self.task.image) / self.radius).reshape(len(images), -1)
+
+    def _offsets(self, points: Array) -> Array:
+        return self.grid.up(points.reshape(-1, *self.grid.shape))
+
+    def _corners(self, directions: Array) -> Array:
+        """Under l2, what clipping takes from some pixels goes to the others."""
+        ball, offsets = self.task.ball, self._offsets(directions)
+        if not self.grid.same:
+            offsets += self.detail / (1 + self.done / COOLING) * lengths(offsets)
+        if ball.norm == "linf":
+            return ball.project(ball.centre + ball.epsilon * np.sign(offsets))
+        for _ in range(2):
+            images = clip(ball.centre + offsets / lengths(offsets) * ball.epsilon)
+            offsets = images - ball.centre
+        return images
+
+    def begin_at(self, image: Array, scores: Array) -> None:
+        """What the grid cannot hold of a transferred example is kept for a while."""
+        self.record(image[None], scores)
+        self.centre = self._points(image[None])[0]
+        lost = (image - self.task.image) / self.radius - self._offsets(self.centre)[0]
+        self.detail = lost / (length(self.centre) or 1.0)
+
+    def record(self, images: Array, scores: Array) -> None:
+        self.done += len(images)
+        if (answered := ~np.broadcast_to(self.task.refused, len(images))).any():
+            self.fit.add(self._points(images[answered]))
+            self.answers.add(scores[answered])
+
+    def consult(self, scouting: Scouting, alone: bool) -> Subroutine[None]:
+        """Take each surrogate's gradients at the centre, mostly of the nearest rivals' leads."""
+        task, rivals, rng = self.task, self.answers.rivals, self.task.noise.rng
+        point = clip(task.image + self.radius * self._offsets(self.centre)[0])
+        count = max(VIEWS // task.surrogates, VIEWS // 4)
+        for member in range(task.surrogates):
+            goals = np.zeros((count, task.classes))
+            goals[range(count), rivals[(rng.geometric(0.3, count) - 1) % len(rivals)]] = 1
+            goals[:, task.margin.chosen] = -1
+            found = yield from scouting.views(point, goals, self.radius, count, member)
+            found[0] = 2 * unit(scouting.heading)
+            self.prior.show(member, self.grid.down(found), 100 if alone else 1)
+        self.fit.refit(np.arange(self.fit.count))
+
+    def block(self, trust: float, probe: float) -> Array:
+        """A larger block's first query is the fit's own best guess."""
+        self._move(trust)
+        task, count = self.task, min(self.most, 1 + self.done // QUERIES_A_ROW)
+        white = self.prior.varied(task.noise.normal(count, *self.grid.shape), task.noise.rng)
+        probes = self.fit.doubts(self.centre, white.reshape(count, -1))
+        probes *= self._heat(probe) / lengths(probes)[:, 0, 0]
+        probes[0] *= count < 4
+        return self._corners(probes + unit(self.slope))
+
+    def _move(self, trust: float) -> None:
+        leads, rivals = self.answers.leads(), self.answers.rivals
+        now, slopes = self.fit.predict(self.centre, leads - leads[0])
+        now += leads[0] - 1e9 * (rivals == self.shunned)
+        if self.task.targeted:
+            now, slopes = now[:1], np.exp(now.min() - now).astype(np.float32)[None] @ slopes
+        steps = self._points(self._corners(slopes)) - self.centre
+        best = np.argmax(now + np.vecdot(slopes, steps))
+        self.rival, self.slope = rivals[best], slopes[best]
+        self.centre = self.centre + trust * self.slope.any() * steps[best]
+        self.centre = self.centre.astype(np.float32)
+
+    def _heat(self, probe: float) -> float:
+        """Probes must be heard over the noise, and differ as much as a defence demands."""
+        (first, last), task = HEAT[self.task.ball.norm], self.task
+        heat = probe * (last + (first - last) / (1 + self.done / COOLING))
+        apart = min((1.1 * task.least_step / task.setup.pixel_radius) ** 2, 1.7)
+        alike = math.cos(math.pi * apart / 4) if task.ball.norm == "linf" else 1 - apart / 2
+        return max(heat, min(NOISY * math.sqrt(self.fit.noise), 1.0), math.sqrt(1 / alike - 1))
+
+    def learn(self) -> None:
+        """When memory is full, the older half goes, and the gradient that it gave joins the prior.
+
+        If that much gained next to nothing, another rival gets a turn.
+        """
+        leads, kept = self.answers.leads(), np.arange(self.fit.count)
+        self.fit.learn(self.centre, leads - leads[0])
+        if self.crowded:
+            self.prior.show(-1, self.slope.reshape(1, *self.grid.shape))
+            kept, best = np.r_[0, kept[len(kept) // 2 + 1 :]], self.answers.best
+            stuck = best - self.milestone <= ENOUGH * abs(best) and not self.task.targeted
+            self.shunned, self.milestone = self.rival if stuck else -1, best
+        self.fit.refit(kept)
+        self.answers.keep(kept)

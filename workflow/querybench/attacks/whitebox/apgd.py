@@ -54,13 +54,15 @@ def _runs(task: Task, count: int, objective: Objective, steps: int, draws: int) 
     """Algorithm 1, so many times side by side: steps with momentum, whose size halves when the
     loss stops rising."""
     ball, shape, draw = task.ball, (count, *task.image.shape), task.noise
-    noise = ball.steepest(draw.normal(*shape)) if ball.norm == "l2" else 2 * draw.uniform(*shape) - 1
+    noise = (
+        ball.steepest(draw.normal(*shape)) if ball.norm == "l2" else 2 * draw.uniform(*shape) - 1
+    )
     previous = current = ball.project(task.image + ball.epsilon * noise)
     losses, goals = objective((yield Query(current)))
     best, best_losses, best_goals = current.copy(), losses, goals
     sizes = np.full((count, 1, 1, 1), 2 * ball.epsilon, np.float32)
     checkpoint = gap = max(1, steps * 22 // 100)
-    rises, halved, best_then = 0, np.ones(count, bool), losses
+    rises, halved, best_then = np.zeros(count), np.ones(count, bool), losses
     for step in range(1, steps + 1):
         if draws == 1:
             gradients = yield Gradient(current, goals)
@@ -81,4 +83,4 @@ def _runs(task: Task, count: int, objective: Objective, steps: int, draws: int) 
             current = np.where(halved[:, None, None, None], best, current)
             goals = np.where(halved[:, None], best_goals, goals)
             gap = max(1, gap - steps * 3 // 100, steps * 6 // 100)
-            checkpoint, rises, best_then = step + gap, 0, best_losses
+            checkpoint, rises, best_then = step + gap, 0 * rises, best_losses

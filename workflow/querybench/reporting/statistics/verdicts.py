@@ -13,7 +13,7 @@ from querybench.reporting.statistics.intervals import Estimate, share_bounds
 from querybench.reporting.statistics.measures import together
 from querybench.store.results import Cell, Results, grouped
 
-FAR_APART, FLAT_SHARE = 0.1, 0.25
+FAR_APART, NET_MATTERS, FLAT_SHARE = 0.1, 0.05, 0.25
 
 
 class Survival(NamedTuple):
@@ -21,16 +21,19 @@ class Survival(NamedTuple):
     images: int
 
 
-def survival(cells: Sequence[Cell], budget: float = math.inf) -> Survival | None:
+def survival(
+    cells: Sequence[Cell], budget: float = math.inf, nets: Sequence[Cell] = ()
+) -> Survival | None:
     """Images that an attack did not run on would dilute it. So take each attack's images and
-    seeds in turn, with all attacks on them, and keep the lowest figure.
+    seeds in turn, with all attacks on them, and keep the lowest figure. Safety `nets` have only
+    the images that the others left, so they get no turn.
 
     An image that any attack left unfinished has not withstood, but the interval allows for that.
     """
     if not (done := [cell for cell in cells if cell.done]):
         return None
-    needed, figures = together(done), []
-    unfinished = [key for cell in cells for key in cell.unfinished]
+    needed, figures = together([*done, *(net for net in nets if net.done)]), []
+    unfinished = [key for cell in (*cells, *nets) for key in cell.unfinished]
     for cell in done:
         keys = cell.keys.union(cell.unfinished) if cell.unfinished else cell.keys
         own = needed.reindex(keys, fill_value=np.inf).to_numpy()
@@ -59,6 +62,7 @@ class Verdict:
 
     cells: list[Cell]
     references: list[Cell]
+    nets: list[Cell]
 
     def __post_init__(self) -> None:
         self.black_box = [cell for cell in self.cells if cell.sees != "white box"]
@@ -66,7 +70,15 @@ class Verdict:
 
     @cached_property
     def left(self) -> Survival | None:
+        return survival(self.black_box, nets=self.nets)
+
+    @cached_property
+    def left_by_listed(self) -> Survival | None:
         return survival(self.black_box)
+
+    @property
+    def net_ran(self) -> bool:
+        return bool(self.nets) and all(net.whole for net in self.nets)
 
     @cached_property
     def reference(self) -> Survival | None:
@@ -91,7 +103,15 @@ class Verdict:
     def doubts(self) -> list[str]:
         """What a reader of the figure must know about the target's answers."""
         first, found = self.cells[0], []
-        if self.blinded:
+        if self.left and self.left_by_listed:
+            after, before = self.left.accuracy.value, self.left_by_listed.accuracy.value
+            if before - after >= NET_MATTERS - 1e-9:
+                found.append(
+                    f"Under {first.threat}, the listed attacks leave {first.target} at "
+                    f"{percent(before)}, and the safety net brings that down to {percent(after)}. "
+                    "So they were blinded or too weak, and their own figures flatter the target."
+                )
+        if self.blinded and not self.net_ran:
             found.append(
                 f"Small probes often leave the scores of {first.target} unchanged. That blinds "
                 "score-based attacks, without making the target robust. Add label-only attacks, "
@@ -131,9 +151,9 @@ class Verdict:
     def row(self) -> dict[str, Any]:
         """The columns of verdict.csv."""
         first, left = self.cells[0], self.left
-        whole = all(cell.whole for cell in self.cells + self.references)
+        whole = all(cell.whole for cell in self.cells + self.references + self.nets)
         value, low, high = left.accuracy if left else (None, None, None)
-        finished = [cell.all_rows for cell in self.black_box if cell.seeds]
+        finished = [cell.all_rows for cell in self.black_box + self.nets if cell.seeds]
         return {
             **first.info.model_dump(include={"experiment", "target", "threat"}),
             **first.goal.model_dump(include={"norm", "epsilon", "targeted"}),
@@ -147,6 +167,7 @@ class Verdict:
             "whitebox_accuracy": self.reference and self.reference.accuracy.value,
             "queries": sum(int((r["queries"] - r["skipped_queries"]).sum()) for r in finished),
             "blinded": self.blinded,
+            "listed_accuracy": self.left_by_listed and self.left_by_listed.accuracy.value,
         }
 
 
@@ -157,5 +178,6 @@ def verdicts(results: Results, by_sample: bool = False) -> list[Verdict]:
         whose = (cell.dataset, cell.info.sample) if by_sample else (cell.experiment,)
         return cell.target, cell.threat, *whose
 
-    references = grouped(results.references, key)
-    return [Verdict(c, references.get(k, [])) for k, c in grouped(results.cells, key).items()]
+    references, nets = grouped(results.references, key), grouped(results.nets, key)
+    listed = grouped(results.cells, key).items()
+    return [Verdict(cells, references.get(k, []), nets.get(k, [])) for k, cells in listed]

@@ -65,7 +65,7 @@ def _row(verdict: Verdict, budgets: list[int]) -> list[Entry]:
         return [clean, *[none] * (1 + len(budgets)), reference, none]
     done = [cell for cell in verdict.black_box if cell.done]
     longest = max(cell.budget for cell in done)
-    figures = [survival(done, budget) if budget <= longest else None for budget in budgets]
+    figures = [survival(done, b, verdict.nets) if b <= longest else None for b in budgets]
     left = [shown(figure and figure.accuracy, percent) for figure in figures]
     lack = "unfinished" if any(cell.cut_short for cell in verdict.black_box) else "missing"
     lacking = f"{gaps} of {len(verdict.black_box)} attacks {lack}" * (gaps > 0)
@@ -87,7 +87,7 @@ def warnings(results: Results) -> list[str]:
         f"on {cell.target} under {cell.threat}, as max_queries was reached or the job was "
         "stopped. They do not count as having withstood, and the attack's own figures leave them "
         "out. See logs/, and run the command again."
-        for cell in results.cells
+        for cell in results.cells + results.nets
         if cell.cut_short
     ]
     if gaps := [cell for cell in results.cells if len(cell.seeds) < len(cell.info.jobs)]:
@@ -97,6 +97,11 @@ def warnings(results: Results) -> list[str]:
         )
     if not all(cell.whole for cell in results.references):
         found.append("A white-box reference is missing. See logs/, and run the command again.")
+    if any(len(net.seeds) < len(net.info.jobs) for net in results.nets):
+        found.append(
+            "A safety net has not run, so a trick that blinds the listed attacks may pass for "
+            "robustness. See logs/, and run the command again."
+        )
     found += [
         f"{cell.attack} could not test {cell.untested:,} of {cell.info.images:,} images on "
         f"{cell.target} under {cell.threat}, as it had no image of their target class to start "
@@ -138,7 +143,8 @@ def _words(unlabelled: bool, targeted: bool) -> tuple[str, str, list[str]]:
         )
     note = (
         f"{figure} of the attacked images that no black-box attack "
-        f"{'moved to their target class' if targeted else 'broke'}. The budget is for each attack. "
+        f"{'moved to their target class' if targeted else 'broke'}. The budget is for each attack, "
+        "and for the safety net, if there is one: a last attack on what the listed ones leave. "
         "Where attacks ran on different images, the lowest figure is shown. The white-box "
         "reference is APGD on the model's own gradients, where it has any. Small figures are 95% "
         "intervals. The cheapest attack has the fewest mean queries to the first success, with "

@@ -122,6 +122,11 @@ class Session:
         )
         return [*filter(self._is_due, others)] if others and self._is_due(result) else []
 
+    def listed_before(self, wildcards: Any) -> list[str]:
+        """What a safety net waits for."""
+        shards = self.plan.net_inputs.after(wildcards.name, wildcards.shard)
+        return [f"{RESULTS}/{shard}/result.json" for shard in shards]
+
     def _is_due(self, result: str) -> bool:
         return not Path(result).exists() or self.call.forces("attack", result)
 
@@ -155,7 +160,7 @@ class Session:
 def _reopen_spoilt(plan: Plan) -> None:
     """A shard that a report would not take is finished again, from its last whole row."""
     sample, check = cache(Sample.read_if_whole), cache(Accuracy.read_if_whole)
-    for cell in plan.cells + plan.references:
+    for cell in plan.cells + plan.references + plan.nets:
         for job in cell.jobs:
             for folder in (RESULTS / job.folder / name for name in shard_names(job.shards)):
                 (folder / READY).unlink(missing_ok=True)

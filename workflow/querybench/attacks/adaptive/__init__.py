@@ -1,0 +1,1 @@
+"""Attacks that are made of other attacks, and adapt to what the target does."""

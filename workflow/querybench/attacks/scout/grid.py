@@ -1,0 +1,38 @@
+"""Large images are searched in blocks of pixels."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from querybench.authoring import Array
+
+LARGEST = 112
+
+
+class Grid:
+    """`up` keeps a length as it is, and `down` undoes it. Both take any number of images."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.axes = [_blocks(side) for side in shape[1:]]
+        self.shape = shape[0], *(len(axis) for axis in self.axes)
+        self.same = self.shape == shape
+
+    def down(self, images: Array) -> Array:
+        return images if self.same else separable(images, *self.axes)
+
+    def up(self, images: Array) -> Array:
+        return images if self.same else separable(images, *(axis.T for axis in self.axes))
+
+
+@cache
+def _blocks(side: int) -> Array:
+    block = np.arange(side) // math.ceil(side / LARGEST)
+    members = np.arange(block[-1] + 1)[:, None] == block
+    return (members / np.sqrt(members.sum(axis=1, keepdims=True))).astype(np.float32)
+
+
+def separable(images: Array, rows: Array, columns: Array) -> Array:
+    """One matrix along each of the last two axes."""
+    across = images.reshape(-1, images.shape[-1]) @ columns.T
+    return rows @ across.reshape(*images.shape[:-1], -1)
