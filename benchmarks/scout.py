@@ -1,35 +1,160 @@
-"""Scout over the best other attack in each setting, from a run of scout.yaml in this folder."""
+"""Scout beside the other attacks, with 1,000 queries. Its defaults were tuned on other images."""
 
-import statistics
+import itertools
+import time
+from argparse import Namespace
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+import torch
 
-SCOUTS = {"scout": "mean_queries_all", "scout_label": "median_distance"}
-APART = ("untrained", "on_imagenet", "targeted")
+import querybench
+from querybench.attacks.registry import find_attack
+from querybench.core.images import Array
+from querybench.steps.allocation import usable_cpus
+from subjects import Subjects, parser
+
+BUDGET = 1000
+RADII = {
+    "cifar10": {"l2": 1.0, "linf": 8 / 255},
+    "cifar100": {"l2": 1.0, "linf": 8 / 255},
+    "digits": {"l2": 2.0, "linf": 0.15},
+    "imagenet": {"l2": 5.0, "linf": 8 / 255},
+}
+ROBUST = ("resnet3b2_robust", "resnet4b_robust", "cnn_a_robust")
+# What scout.yaml adds to the built-in models.
+MODELS = Path(__file__).with_suffix(".yaml")
+
+
+class Setting(NamedTuple):
+    """Each of `attacks` that ends in `+` gets the surrogate."""
+
+    dataset: str
+    target: str
+    surrogate: str | None
+    attacks: str
+    images: int
+    scale: float = 1.0
+    targeted: bool = False
+
+
+ALONE, GUIDED = "scout square signhunter", "scout+ transfer_square+ gfcs+ switch+"
+LABELS = "scout_label scout_label+ rays adba cgba geoda prior_opt+"
+PARTS = {
+    "robust": [
+        Setting("cifar10", target, surrogate, "scout+ scout transfer_square+", 200, 0.5)
+        for target, surrogate in itertools.pairwise([*ROBUST, ROBUST[0]])
+    ],
+    "alone": [
+        Setting("cifar10", "resnet20", None, ALONE, 200),
+        Setting("cifar10", "convnet4", None, ALONE, 200),
+        Setting("digits", "digits_target", None, f"{ALONE} bandits parsimonious simba nes", 200),
+        Setting("imagenet", "resnet18_imagenet", None, "scout square", 20),
+    ],
+    "guided": [
+        Setting("cifar10", "resnet20", "resnet56", f"{GUIDED} bases+", 200),
+        Setting("cifar10", "densenet_bc100", "resnet20", GUIDED, 200),
+        Setting("cifar100", "densenet_bc100_cifar100", "resnet20_cifar100", GUIDED, 200),
+        Setting("cifar10", "convnet4", "resnet20", GUIDED, 200),
+        Setting("cifar10", "resnet4b_robust", "resnet20", "scout+ scout transfer_square+", 200),
+        Setting("digits", "digits_target", "digits_surrogate", f"{GUIDED} bases+", 200),
+        Setting("cifar10", "resnet20", "untrained", "scout+ scout", 200),
+        Setting("imagenet", "resnet50_imagenet", "resnet18_imagenet", GUIDED, 20),
+    ],
+    "targeted": [
+        Setting("digits", "digits_target", "digits_surrogate", f"{GUIDED} {ALONE}", 200, 1, True),
+        Setting(
+            "cifar10", "convnet4", "resnet20", "scout+ transfer_square+ scout square", 200, 1, True
+        ),
+    ],
+    "labels": [
+        Setting("digits", "digits_target", "digits_surrogate", LABELS, 50),
+        Setting("cifar10", "resnet3b2_robust", "resnet4b_robust", LABELS, 50),
+        Setting("cifar10", "convnet4", "resnet20", LABELS, 50),
+    ],
+    "pbo": [Setting("digits", "digits_target", "digits_surrogate", "scout+ pbo+", 20)],
+}
+
+
+@cache
+def subjects(configfile: Path | None) -> Subjects:
+    torch.set_num_threads(1)
+    return Subjects(MODELS, configfile)
+
+
+def least_distances(attack: Any, images: Array, labels: Array, reach: float) -> Array:
+    """The white-box minimum, by bisecting each image's radius."""
+
+    def least(image: Array, label: Array) -> float:
+        low, high = np.log(reach / 100), np.log(reach * 10)
+        for _ in range(9):
+            radius = np.exp(middle := (low + high) / 2)
+            settings = {"steps": 20, "rivals": 3}
+            found = attack("apgd", image[None], label[None], epsilon=radius, settings=settings)
+            low, high = (low, middle) if found["success"][0] else (middle, high)
+        return float(np.exp(high))
+
+    return np.array([*map(least, images, labels)])
+
+
+def measure(given: Namespace, part: str, setting: Setting, norm: str) -> str:
+    known, start = subjects(given.configfile), time.perf_counter()
+    count = min(setting.images, given.images or setting.images)
+    target, (images, labels) = known.model(setting.target), known.images(*setting[:2], count)
+    surrogate = known.model(setting.surrogate) if setting.surrogate else None
+    keys = {"norm": norm, "epsilon": RADII[setting.dataset][norm] * setting.scale, "batch_size": 32}
+
+    def attack(name: str, images: Array, labels: Array, **more: Any) -> pd.DataFrame:
+        guide = surrogate if name.endswith("+") else None
+        own = keys | {"budget": BUDGET, "targeted": setting.targeted, "surrogate": guide} | more
+        return querybench.run_attack(name.rstrip("+"), target, images, labels, **own).table
+
+    found = [f"{count} images"]
+    if part == "robust":
+        # What the white box leaves is not attacked, which can only understate the others.
+        broken = attack("apgd", images, labels, budget=1010)["success"].to_numpy()
+        images, labels = images[broken], labels[broken]
+        found.append(f"apgd {broken.sum()}")
+    if part == "labels":
+        least = least_distances(attack, images, labels, RADII[setting.dataset][norm])
+        found.append(f"white box {np.median(least):.3g}")
+    for name in setting.attacks.split():
+        if find_attack(name.rstrip("+")).lacks(norm, setting.targeted):
+            continue
+        if given.attacks and name.rstrip("+") not in given.attacks:
+            continue
+        table = attack(name, images, labels)
+        error = table["queries"].sem()
+        figures = f"{table['queries'].mean():.3g} +- {error:.2g}, {table['success'].sum()} broken"
+        if part == "labels":
+            figures = f"{table['distance'].fillna(np.inf).median():.3g}"
+        found.append(f"{name} {figures}")
+    seconds = time.perf_counter() - start
+    return f"{setting.target}, {setting.surrogate}, {norm} ({seconds:.0f} s): {'; '.join(found)}"
 
 
 def main() -> None:
-    summary = pd.read_csv("results/summary.csv").query("status == 'done' and sees != 'white box'")
-    for scout, measure in SCOUTS.items():
-        ratios = []
-        for (experiment, threat), rows in summary.groupby(["experiment", "threat"], sort=False):
-            ours, others = (
-                rows[rows["attack"] == scout],
-                rows[~rows["attack"].str.startswith("scout")],
-            )
-            if ours.empty or others.empty:
-                continue
-            own, best = ours.iloc[0], others.sort_values(measure).iloc[0]
-            if scout == "scout" and experiment not in APART:
-                ratios.append(own[measure] / best[measure])
-            print(
-                f"| {experiment} | {threat} | {own[measure]:.3g} | {best[measure]:.3g} "
-                f"({best['attack']}) | {own[measure] / best[measure]:.2f} | "
-                f"{own['success_rate']:.1%} | {others['success_rate'].max():.1%} | "
-                f"{own['mean_surrogate_passes']:.0f} |"
-            )
-        if ratios:
-            print(f"{scout}: geometric mean ratio {statistics.geometric_mean(ratios):.2f}\n")
+    options = parser(__doc__)
+    options.add_argument("--parts", nargs="+", default=[*PARTS], choices=[*PARTS])
+    options.add_argument("--images", type=int, help="at most so many")
+    options.add_argument("--targets", nargs="+", help="only these")
+    options.add_argument("--attacks", nargs="+", help="only these")
+    given = options.parse_args()
+    cases = [
+        (part, setting, norm)
+        for part in given.parts
+        for setting, norm in itertools.product(PARTS[part], ("l2", "linf"))
+        if setting.target in (given.targets or [setting.target])
+    ]
+    with ProcessPoolExecutor(usable_cpus(), get_context("spawn")) as pool:
+        lines = pool.map(partial(measure, given), *zip(*cases, strict=True))
+        for (part, _, _), line in zip(cases, lines, strict=True):
+            print(f"{part}: {line}", flush=True)
 
 
 if __name__ == "__main__":

@@ -47,8 +47,10 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 class Subjects:
     """Downloads what the config does not give a path for."""
 
-    def __init__(self, configfile: Path | None) -> None:
-        self.config = yaml.safe_load(configfile.read_bytes()) if configfile else {}
+    def __init__(self, *configfiles: Path | None) -> None:
+        self.config: dict[str, Any] = {}
+        for path in filter(None, configfiles):
+            self.config |= yaml.safe_load(path.read_bytes())
         self.catalogue = Catalogue(load_config(self.config), StepIndex())
 
     def _fetched[S](self, needs: Dependency[S]) -> S:

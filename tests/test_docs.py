@@ -11,9 +11,11 @@ from PIL import Image
 
 import toys
 from projects import Project
+from querybench.attacks.adaptive.wrapping import WRAPPERS
 from querybench.attacks.registry import built_in, find_attack
 from querybench.config import schema
 from querybench.core.threat import Threat
+from querybench.defences.spec import KINDS
 from querybench.planning.plan import Plan
 from querybench.support.locations import WORKFLOW
 from servers import Mock, top
@@ -46,9 +48,29 @@ def test_probes(here):
     assert found.table["success"].any()
 
 
+def test_a_defence(here):
+    write_examples("defences.md", here)
+    assert len(Plan(yaml.safe_load((here / "defended.yaml").read_text())).results) == 3 * 4
+    defence = {"module": "my_defence.py:build", "args": {"closest": 0.1}}
+    first, second = (
+        toys.run("nes", toys.Linear(), *toys.data(toys.Linear()), defence=defence, batch_size=size)
+        for size in (1, 7)
+    )
+    assert first.table.equals(second.table) and first.table["refused"].any()
+
+
+def test_every_defence_and_setting_is_documented():
+    text = (WORKFLOW / "docs" / "defences.md").read_text()
+    names = [*WRAPPERS, *(name for kind, keys in KINDS.items() for name in (kind, *keys))]
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
 def test_the_sweep(here):
     write_examples("config.md", here)
-    assert len(Plan(yaml.safe_load((here / "sweep.yaml").read_text())).results) == 2 * 4 * 3 * 3 + 3
+    assert (
+        len(Plan(yaml.safe_load((here / "sweep.yaml").read_text())).results)
+        == 2 * (4 + 1) * 3 * 3 + 2 * 3
+    )
 
 
 def test_the_authors_files_take_the_place_of_training(here):
@@ -65,9 +87,10 @@ def test_the_authors_files_take_the_place_of_training(here):
 def test_no_example_escapes_these_tests():
     text = "".join(page.read_text() for page in PAGES)
     assert sorted(re.findall(r"```(?:yaml|python)(?: title=\"(.+)\")?", text)) == [
-        *("authors.yaml", "example.py", "mine.yaml", "more.yaml"),
+        *("authors.yaml", "defended.yaml", "example.py", "mine.yaml", "more.yaml"),
         *(
             "my_attacks.py",
+            "my_defence.py",
             "my_estimate.py",
             "nets.py",
             "served.py",
@@ -78,8 +101,9 @@ def test_no_example_escapes_these_tests():
     ]
 
 
-@pytest.mark.parametrize("name", ["findings", "scout"])
+@pytest.mark.parametrize("name", ["findings", "defences", "scout"])
 def test_the_configs_behind_the_figures_can_be_planned(here, name):
+    (here / "benchmarks").symlink_to(WORKFLOW / "benchmarks")
     assert Plan(yaml.safe_load((WORKFLOW / "benchmarks" / f"{name}.yaml").read_text())).results
 
 
@@ -108,7 +132,7 @@ def test_own_model_and_then_a_new_attack(here):
     assert len(Plan(yaml.safe_load(more)).results) == len(Plan({}).results) + 2
     (here / "more.yaml").write_text(more.replace("digits", "mine"))
     second = project.command("run", "--configfile", "mine.yaml", "more.yaml")
-    assert second.stderr.count("rule attack:") == 1 and project.table()["attack"].nunique() == 5
+    assert second.stderr.count("rule attack:") == 2 and project.table()["attack"].nunique() == 5
     assert project.table().query("attack == 'hill_climb'")["queries"].gt(1).sum() == 20
     found = toys.run(
         "my_attacks.py:hill_climb", toys.Linear(), *toys.data(toys.Linear()), epsilon=1

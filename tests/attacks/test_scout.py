@@ -3,30 +3,84 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from querybench.attacks.scout import regression
+from querybench.attacks.scout import process
+from querybench.attacks.scout.answers import completed
 from querybench.attacks.scout.directions import Scouting
+from querybench.attacks.scout.grid import Grid
+from querybench.attacks.scout.prior import Prior
 from querybench.authoring import unit
-from toys import Linear, by_hand, constant, data, run
+from querybench.core.noise import Noise
+from toys import Linear, by_hand, data, run
 
 IMAGE = np.full((3, 8, 8), 0.5, np.float32)
 
 
-@given(st.integers(0, 999), st.integers(3, 12), st.sampled_from([5, 400]))
-def test_the_running_fit_is_that_of_a_fresh_solve(seed, memory, queries):
-    rng, fit = np.random.default_rng(seed), regression.Regression(memory, (20,), -3.0)
-    centre, values = unit(rng.normal(size=20)), rng.normal(size=queries)
-    for value in values:
-        fit.add((centre + rng.choice([0, 0.01, 0.1]) * rng.normal(size=20)).astype("f"), value)
-    points, kept = fit.points[: fit.count].astype(float), fit.values[: fit.count]
+@given(st.integers(0, 999), st.sampled_from([(3, 8, 8), (1, 9, 23)]))
+def test_the_prior_is_a_covariance(seed, shape):
+    noise, prior = Noise(seed), Prior(shape)
+    prior.show(0, noise.normal(3, *shape))
+    prior.imitate(noise.normal(*shape))
+    stack = noise.normal(6, *shape)
+    products = stack.reshape(6, -1) @ prior(stack).reshape(6, -1).T
+    assert (
+        products == pytest.approx(products.T, abs=1e-4) and np.linalg.eigvalsh(products).min() > 0
+    )
 
-    def kernel(point):
-        return np.exp(-((points - point) ** 2).sum(axis=1) / (2 * regression.LENGTH**2))
 
-    gram = np.array([*map(kernel, points)]) + regression.NUGGET * np.eye(fit.count)
-    weights, best = np.linalg.solve(gram, kept - values.max()), points[fit.best]
-    slope = [(kernel(best + nudge) - kernel(best - nudge)) @ weights for nudge in 1e-4 * np.eye(20)]
-    assert (kept[0], kept[fit.best]) == (-3, values.max())
-    assert np.vdot(fit.gradient(), unit(np.array(slope))) == pytest.approx(1, abs=1e-3)
+def test_the_grid_keeps_lengths():
+    grid = Grid((1, 225, 40))
+    coarse = Noise(0).normal(*grid.shape)
+    assert grid.shape == (1, 75, 40) and grid.down(grid.up(coarse)) == pytest.approx(
+        coarse, abs=1e-5
+    )
+    assert np.linalg.norm(grid.up(coarse)) == pytest.approx(np.linalg.norm(coarse))
+
+
+def fitted(seed, shape, count, block):
+    noise, size = Noise(seed), np.prod(shape)
+    fit = process.Process(Prior(shape), count, noise.rng, 0)
+    points = noise.normal(count, size) / np.float32(size**0.5)
+    points[0] = 0
+    for start in range(0, count, block):
+        fit.add(points[start : start + block])
+    return fit, points
+
+
+@given(st.integers(0, 999), st.integers(1, 12))
+def test_the_fit_meets_its_answers_and_its_gradient_is_its_slope(seed, block):
+    fit, points = fitted(seed, (1, 5, 4), 12, block)
+    values = np.sin(points[:, :2].astype(float))
+    assert fit.predict(points[5], values)[0] == pytest.approx(values[5], abs=0.01)
+    centre, nudge = points[:3].mean(axis=0), 0.02 * points[7]
+    ahead, behind = (fit.predict(centre + sign * nudge, values)[0] for sign in (1, -1))
+    assert fit.predict(centre, values)[1] @ nudge == pytest.approx((ahead - behind) / 2, abs=3e-4)
+
+
+def lessons(gradients, noise=0.0):
+    fit, points = fitted(0, gradients.shape[1:], 120, 120)
+    values = points @ gradients.reshape(len(gradients), -1).T
+    values = values + noise * values.std() * fit.rng.normal(size=values.shape)
+    fit.prior.show(0, gradients[:2] + gradients[2:4])
+    fit.prior.show(1, Noise(5).normal(2, *gradients.shape[1:]))
+    for _ in range(8):
+        fit.refit(np.arange(120))
+        fit.learn(points[0], values - values[0])
+    return fit
+
+
+def test_it_learns_where_gradients_are_whom_to_trust_and_the_noise():
+    gradients = Noise(1).normal(9, 1, 16, 16).copy()
+    gradients[..., 1::2] = 0
+    exact, noisy = lessons(gradients), lessons(gradients, 1.0)
+    assert exact.prior.places[:, ::2].mean() > 1.5 * exact.prior.places[:, 1::2].mean()
+    assert exact.prior.examples[0].trust.sum() > exact.prior.examples[1].trust.sum() + 1
+    assert noisy.noise > 10 * exact.noise
+
+
+def test_classes_that_an_answer_leaves_out_share_what_remains():
+    shown = np.log([[0.6, 0.2, 1e-45, 1e-45], [1, 1e-45, 1e-45, 1e-45], [0.4, 0.3, 0.2, 0.1]])
+    expected = [[0.6, 0.2, 0.1, 0.1], [1, 0, 0, 0], [0.4, 0.3, 0.2, 0.1]]
+    assert np.exp(completed(shown)) == pytest.approx(np.array(expected))
 
 
 def drive(part, gradient):
@@ -54,22 +108,53 @@ def test_views_are_mirrored_only_for_a_surrogate_that_allows_it(symmetry, mirror
     assert scouting.mirror == mirror
 
 
-@pytest.mark.parametrize("norm", ["l2", "linf"])
-def test_the_fit_saves_queries_even_with_no_help_from_the_surrogate(norm):
-    model = Linear(classes=2)
-    images, labels = data(model, 20, spread=0.4)
+def hard_cases(norm):
+    """Images that only nearly the best perturbation breaks, and that radius."""
+    model = Linear()
+    images, labels = data(model, 40, spread=0.3)
     nearest = np.array([model.nearest(*case, norm) for case in zip(images, labels, strict=True)])
-    hard = np.argsort(nearest)[8:16]
-    options = {"epsilon": 1.3 * nearest[hard].max(), "budget": 600}
-    options["surrogate"] = lambda x: constant(x)[:, :2]
-    fitted, blind = (
-        run(
-            "scout", model, images[hard], labels[hard], norm, settings={"trust": trust}, **options
-        ).table
-        for trust in (0.5, 0)
-    )
-    assert fitted["success"].all()
-    assert fitted["queries"].sum() < 0.8 * blind["queries"].sum()
+    hard = np.argsort(nearest)[24:30]
+    return model, images[hard], labels[hard], norm, nearest[hard].max()
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+@pytest.mark.parametrize("surrogate", [None, Linear(seed=7), [Linear(seed=7), Linear(blur=1.0)]])
+def test_it_comes_near_the_white_box_whatever_the_surrogate(norm, surrogate):
+    *case, radius = hard_cases(norm)
+    table = run("scout", *case, epsilon=1.05 * radius, budget=300, surrogate=surrogate).table
+    assert table["success"].all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"defence": "top_k"},
+        {"defence": {"kind": "round", "digits": 0}},
+        {"defence": {"kind": "rnd", "sigma": 0.01}},
+        {"quantize": True},
+        {"settings": {"memory": 60}},
+    ],
+    ids=str,
+)
+def test_it_needs_no_other_setting_for_poorer_answers(options):
+    *case, radius = hard_cases("linf")
+    table = run("scout", *case, epsilon=1.5 * radius, budget=900, surrogate=None, **options).table
+    assert table["success"].all()
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_labels_alone_come_near_the_white_box(norm):
+    *case, radius = hard_cases(norm)
+    table = run("scout_label", *case, budget=1000, surrogate=None).table
+    assert table["distance"].median() < 1.3 * radius
+
+
+def test_a_model_that_takes_all_noise_for_one_class_gives_a_start():
+    def by_brightness(images):
+        return (images.mean(dim=(1, 2, 3)) > 0.7).long()
+
+    table = run("scout_label", by_brightness, IMAGE[None], [0], surrogate=None, budget=300).table
+    assert table["distance"].notna().all()
 
 
 def test_a_good_surrogate_s_example_is_the_first_query():

@@ -96,6 +96,7 @@ def test_every_named_experiment_passes_a_dry_run(here):
     assert set(Plan({"run": "papers"}).stored.experiments) == set(names) - {
         "digits",
         "cifar10_small",
+        "cifar10_defences",
     }
     project = Project(here)
     (here / "mine.yaml").write_text(f"run: {names}")

@@ -23,7 +23,7 @@ def verdict(results):
 def test_the_columns():
     found = verdict(stored({"square": [5, 50, inf, inf], "pgd": [1, 1, 1, inf]}))
     assert found.drop(["surviving_low", "surviving_high"]).to_dict() == {
-        "blinded": False,
+        "blinded": False, "listed_accuracy": 0.4,
         "experiment": "test", "target": "resnet20", "threat": "l2 1.0, untargeted", "norm": "l2",
         "epsilon": 1.0, "targeted": False, "budget": 100, "images": 4, "status": "done",
         "clean_accuracy": 0.8, "surviving_accuracy": 0.4, "whitebox_accuracy": 0.2, "queries": 255,

@@ -42,6 +42,7 @@ def config(server, experiment=(), **keys):
     model = {"url": server.url, "protocol": "custom", "send": "array", "patience": 0.1} | keys
     own = {"dataset": "photos", "targets": "served", "attacks": ["square", "boundary"]}
     own |= {"threats": {"norm": "l2", "epsilon": 0.4}, "images": 10, "budget": 80}
+    own["safety_net"] = False
     sections = {"models": {"served": model}, "experiments": {"e": own | dict(experiment)}}
     return sections | {"datasets": {"photos": {"path": "photos"}}}
 

@@ -68,6 +68,7 @@ class Attack:
     given an image of the target class, as every label-only one is.
     One that has `needs_surrogate` false also runs with none. One for `any_answer` ends at its first
     success, as a score-based one does, but takes labels too, as rows with a 1 for the class.
+    One that `averages` noise out by itself gains nothing from repeats.
     `adapted` names the wrappers around it.
     A built-in attack's results are kept until its `version` is raised.
     """
@@ -90,6 +91,7 @@ class Attack:
     uses_start: bool = False
     needs_surrogate: bool = True
     any_answer: bool = False
+    averages: bool = False
     adapted: tuple[str, ...] = ()
     version: int = 1
 

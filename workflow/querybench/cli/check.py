@@ -163,6 +163,7 @@ def _answers(predictor: Predictor) -> str:
     words += ["from one number, for the second class"] * bool(reader.single)
     words += [f"from the output {reader.part!r}"] * (reader.part is not None)
     words += ["after a background class"] * reader.background
+    words += ["before its defences"] * target.may_refuse
     words += ["at random"] * target.random + ["one image at a time"] * target.one_at_a_time
     return ", ".join(words)
 

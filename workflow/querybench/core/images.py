@@ -72,4 +72,5 @@ def as_classes(values: Any, count: int, name: str) -> Array:
 
 def described(value: object) -> str:
     """For messages about what came in place of images."""
-    return f"{type(value).__name__} of shape {getattr(value, 'shape', None)}"
+    shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
+    return type(value).__name__ + shape

@@ -43,7 +43,7 @@ class Guard:
                 )
             return self._unrefused(given, model, own, level + 1)
 
-        with blamed("the defence failed"):
+        with blamed("the defence, a function of (images, model, clients), failed"):
             return self.defences[level](images, rest, [Sender(row, level) for row in rows])
 
     def _unrefused(self, images: Tensor, model: Model, rows: list[Row], level: int) -> Tensor:

@@ -24,6 +24,7 @@ from querybench.core.requests import Pending
 from querybench.engine import probing
 from querybench.engine.batched import Backend, Batched, SecondQueue
 from querybench.engine.guard import Guard, Model
+from querybench.support.errors import QuerybenchError
 from querybench.support.usercode import blamed
 
 # A label wavers only near a boundary, so it takes more images to see that.
@@ -173,6 +174,13 @@ class Target(Batched):
 
     def _wavers(self, images: Array) -> bool:
         first, second = (self.unpadded(images, Client(number)) for number in range(2))
+        refusals = np.isnan(first)
+        differ = (refusals != np.isnan(second)).any()
+        if differ and (refusals != np.isnan(self.unpadded(images, Client(0)))).any():
+            raise QuerybenchError(
+                "the defence refuses one client for what another sent, or by a chance of its own. "
+                "Keep its state in clients[i].memory, and draw from clients[i].rng"
+            )
         return not self.answers.alike(np.nan_to_num(first), np.nan_to_num(second), self._repeats)
 
     def _suits_tf32(self, clean: Array) -> bool:

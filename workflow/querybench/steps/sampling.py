@@ -135,7 +135,8 @@ def _flat_share(predictor: Predictor, indices: list[int]) -> float | None:
     size = 1 / 255 if predictor.target.eight_bit else PROBE_SIZE
     probes = (images + size * noise.normal(*images.shape)).clip(0, 1)
     others = (images + 2 * (probes - images)).clip(0, 1)
-    first, second = (predictor.target.answer(b, [(noise, len(b))]) for b in (probes, others))
+    clients = [(Client(index, 7, remembered=True), 1) for index in indices]
+    first, second = (predictor.target.answer(each, clients) for each in (probes, others))
     return float((first == second).all(axis=1).mean())
 
 

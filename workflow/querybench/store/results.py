@@ -148,6 +148,16 @@ class Cell:
     def random(self) -> bool:
         return any(shard.record.random for shard in self.shards)
 
+    @property
+    def misled(self) -> list[tuple[int, int]]:
+        """The seed and image of each row whose attacker alone got a wrong class inside the threat.
+
+        On a target that is not random, only what a defence remembers can do that.
+        """
+        if not (self.done and self.info.defence) or self.random:
+            return []
+        return [*self.keys[self.rows["lucky"].to_numpy()]]
+
     def needed(self, counter: str = "first_success") -> Array:
         """The queries that each row needed; infinite for a failure."""
         return np.where(self.won, self.rows[counter].to_numpy(float, na_value=np.inf), np.inf)

@@ -19,6 +19,7 @@ FOR_SCORES = 0.7
     any_answer=True,
     uses_start=True,
     on_grid=True,
+    averages=True,
     stack=32,
     method="labels, or adaptive",
     paper=PAPER,

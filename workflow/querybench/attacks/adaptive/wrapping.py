@@ -42,6 +42,7 @@ def adapted(attack: Attack, names: Sequence[str]) -> Attack:
 def _wrapped(attack: Attack, name: str) -> Attack:
     task, *inner = inspect.signature(attack.search, eval_str=True).parameters.values()
     _, _, *own = inspect.signature(WRAPPERS[name], eval_str=True).parameters.values()
+    own = [p.replace(default=1) if p.name == "repeats" and attack.averages else p for p in own]
     for shared in {each.name for each in own} & {each.name for each in inner}:
         raise QuerybenchError(f"adapt: {name} and {attack.name} both have a setting {shared!r}")
 

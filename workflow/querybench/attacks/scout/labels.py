@@ -32,6 +32,7 @@ GUIDED = {"loss": 0.6, "mix": 0.6}
     paper=PAPER,
     stack=8,
     on_grid=True,
+    averages=True,
     version=2,
 )
 def scout_label(

@@ -34,6 +34,7 @@ MOST_VALUES, FLAT, ENOUGH, NOISY = 2**23, 24, 0.03, 1.5
     paper=PAPER,
     stack=256,
     on_grid=True,
+    averages=True,
     uses_start=True,
     version=2,
 )

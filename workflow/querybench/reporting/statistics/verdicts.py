@@ -29,15 +29,18 @@ def survival(
     the images that the others left, so they get no turn.
 
     An image that any attack left unfinished has not withstood, but the interval allows for that.
+    Nor has one for which a defence `misled` its attacker, though there is no example to show.
     """
     if not (done := [cell for cell in cells if cell.done]):
         return None
     needed, figures = together([*done, *(net for net in nets if net.done)]), []
+    misled = [key for cell in (*cells, *nets) if cell.budget <= budget for key in cell.misled]
     unfinished = [key for cell in (*cells, *nets) for key in cell.unfinished]
     for cell in done:
         keys = cell.keys.union(cell.unfinished) if cell.unfinished else cell.keys
         own = needed.reindex(keys, fill_value=np.inf).to_numpy()
         unbroken = np.isinf(own) | (own > budget)
+        unbroken = unbroken & ~keys.isin(misled) if misled else unbroken
         withstood = unbroken & ~keys.isin(unfinished) if unfinished else unbroken
         images = keys.get_level_values(1).nunique()
         figures.append((float(withstood.mean()), -images, float(unbroken.mean())))
@@ -111,6 +114,12 @@ class Verdict:
                     f"{percent(before)}, and the safety net brings that down to {percent(after)}. "
                     "So they were blinded or too weak, and their own figures flatter the target."
                 )
+        if misled := {image for cell in self.black_box + self.nets for _, image in cell.misled}:
+            found.append(
+                f"Under {first.threat}, {first.target} gave an attacker the wrong class for "
+                f"{len(misled):,} images, but not a new client who sent the same query. So its "
+                "defence's memory can be turned against it, and those images count as broken."
+            )
         if self.blinded and not self.net_ran:
             found.append(
                 f"Small probes often leave the scores of {first.target} unchanged. That blinds "

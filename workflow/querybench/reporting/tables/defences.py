@@ -44,7 +44,7 @@ def _row(verdict: Verdict) -> list[Entry]:
     count, clean = len(sample.unfiltered), verdict.clean_accuracy
     cost = flagged = Entry()
     if sample.undefended is not None:
-        cost = Entry(f"{100 * (sample.undefended - sample.correct) / count:.1f}")
+        cost = Entry(f"{100 * (sample.undefended - sample.correct) / count:.1f}", "points")
     if sample.refused is not None:
         flagged = Entry(f"{sample.refused:,}", f"of {count:,}")
     kinds = [

@@ -74,7 +74,9 @@ def _row(verdict: Verdict, budgets: list[int]) -> list[Entry]:
     count = Entry(f"{sizes[-1]:,}", lacking or fewer, gaps > 0)
     best, cost = cheapest(done)
     winner = Entry(best.attack, f"mean {number(cost)} queries", strong=True)
-    return [clean, count, *left, reference, winner if best.won.any() else Entry("none succeeded")]
+    caught = any(net.done and net.won.any() for net in verdict.nets)
+    none = Entry("only the safety net succeeded" if caught else "none succeeded")
+    return [clean, count, *left, reference, winner if best.won.any() else none]
 
 
 def warnings(results: Results) -> list[str]:
