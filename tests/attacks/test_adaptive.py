@@ -69,8 +69,9 @@ def test_refusals_teach_how_far_apart_to_ask(name):
 
 
 @pytest.mark.parametrize("name", ["square", "hopskipjump"])
-def test_with_no_refusal_the_attack_runs_as_it_is(name):
-    plain, adapted = (run(name, MODEL, IMAGES, LABELS, adapt=each) for each in ((), "refusals"))
+def test_with_no_refusal_and_no_noise_the_attack_runs_as_it_is(name):
+    counters = (), ["noise", "refusals"]
+    plain, adapted = (run(name, MODEL, IMAGES, LABELS, adapt=each) for each in counters)
     assert np.array_equal(plain.examples, adapted.examples)
 
 

@@ -30,7 +30,7 @@ def test_the_prior_is_a_covariance(seed, shape):
 def test_the_grid_keeps_lengths():
     grid = Grid((1, 225, 40))
     coarse = Noise(0).normal(*grid.shape)
-    assert grid.shape == (1, 75, 40) and grid.down(grid.up(coarse)) == pytest.approx(
+    assert grid.shape == (1, 57, 40) and grid.down(grid.up(coarse)) == pytest.approx(
         coarse, abs=1e-5
     )
     assert np.linalg.norm(grid.up(coarse)) == pytest.approx(np.linalg.norm(coarse))

@@ -95,6 +95,15 @@ def test_a_refused_query_counts_and_is_no_success_and_never_reaches_the_model():
     assert len(target.seen) == (table["queries"] - table["refused"]).sum() + result.check_passes
 
 
+def test_an_image_that_is_always_refused_is_untested():
+    def closed(images, model, clients):
+        for client in clients:
+            client.refuse()
+        return model(images)
+
+    assert run("square", MODEL, IMAGES, LABELS, defence=closed).table["untested"].all()
+
+
 def remembering(images, model, clients):
     """Reads all state before it writes any, and draws in two rounds."""
     shifts = [client.memory.get("shift", 0.0) + client.rng.normal(0, 1e-3) for client in clients]

@@ -111,4 +111,5 @@ def test_a_defence_that_repeats_a_wrong_answer_has_not_withstood(project):
     left = len(net.rows) - net.won.sum() - net.rows["lucky"].sum()
     assert net.rows["lucky"].any() and found["blinded"]
     assert found["surviving_accuracy"] == pytest.approx(found["clean_accuracy"] * left / 12)
-    assert any("count as broken" in each for each in warnings(results))
+    told = " ".join(warnings(results))
+    assert "count as broken" in told and ("new accounts" in told) == bool(left)

@@ -84,7 +84,7 @@ def _check_target(step: Step[SampleSpec], guides: Iterable[CheckSpec], count: in
         _line("Input", _input(model, split))
         _line("Answers", _answers(predictor) + (f"; read as {form.style}" if form else ""))
         if predictor.target.may_refuse:
-            refused = f"{predictor.refused(indices)} of {len(indices)}"
+            refused = f"{predictor.from_one_client(indices)[0]} of {len(indices)}"
             _line("Defences", f"refuse {refused} clean images when one client sends them all")
         _line("Accuracy", _accuracy(predictor, indices) if split.labelled else "unknown: no labels")
         picture = RESULTS / "previews" / f"{step.folder.name}.png"

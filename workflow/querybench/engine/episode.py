@@ -57,6 +57,8 @@ class Episode:
         """Attack the image, and check what was found."""
         case, attack = self._placed(self.case), self.attack
         (scores,) = yield Call(self.target, case.image[None], self.client)
+        # No attack can start from an image that is always refused, so it stays untested.
+        barred = bool(np.isnan(scores[0])) and not self.target.random
         self.clean = shown = scores = unfooled(scores, case.label)
         if self.unmasks:
             (shown,) = yield from self._unmasked(case.image[None])
@@ -68,7 +70,9 @@ class Episode:
         self.scorers = []
         for scorer in scorers:
             yield from scorer.judge_clean(scores)
-            if not scorer.outcome.success and (yield from self._can_start(scorer.confirmer)):
+            if scorer.outcome.success or barred:
+                continue
+            if (yield from self._can_start(scorer.confirmer)):
                 self.scorers.append(scorer)
         if self.scorers:
             yield from self._drive(attack.search(self.task, **self.settings))

@@ -53,11 +53,12 @@ class Predictor:
         classes = [self.target.undefended(each).argmax(axis=1) for each in self._batches(indices)]
         return int((np.concatenate(classes) == self.split.dataset.labels[[*indices]]).sum())
 
-    def refused(self, indices: Sequence[int]) -> int:
-        """How many of them are refused when one client sends them all, one after the other."""
+    def from_one_client(self, indices: Sequence[int]) -> tuple[int, bool]:
+        """How many are refused when one client sends them in turn, and whether it is remembered."""
         client, ask = Client(0, 6, remembered=True), self.target.answer
         images = (image for batch in self._batches(indices) for image in batch)
-        return sum(bool(np.isnan(ask(image[None], [(client, 1)])[0, 0])) for image in images)
+        refused = sum(bool(np.isnan(ask(image[None], [(client, 1)])[0, 0])) for image in images)
+        return refused, client.has_history
 
 
 def first_correct(asked: Iterable[Predictor], candidates: Sequence[int], count: int) -> list[int]:

@@ -48,7 +48,9 @@ def make_sample(spec: SampleSpec, output: Path) -> None:
         unfiltered = candidates[: max(spec.images, fewest)]
         correct = len(predictor.correct(unfiltered))
         undefended = predictor.correct_undefended(unfiltered) if spec.target.defence else None
-        refused = predictor.refused(unfiltered) if predictor.target.may_refuse else None
+        refused, remembers = None, False
+        if predictor.target.may_refuse:
+            refused, remembers = predictor.from_one_client(unfiltered)
         names = model.classes or split.dataset.classes or []
         required = (load_planned(each).align(names) for each in spec.require)
         others = [stack.enter_context(predicting(each, None, split)) for each in required]
@@ -78,6 +80,7 @@ def make_sample(spec: SampleSpec, output: Path) -> None:
         flat_share=flat_share,
         undefended=undefended,
         refused=refused,
+        remembers=remembers,
     ).write(output)
 
 

@@ -56,7 +56,7 @@ class Sample(Accuracy):
 
     `own_labels` are the target's answers for the first images of data that has no labels. Of the
     unfiltered images, `undefended` are right without the target's defences, and `refused` are
-    refused when one client sends them all.
+    refused when one client sends them all. A defence that `remembers` keeps state for a client.
     """
 
     indices: list[int]
@@ -77,6 +77,7 @@ class Sample(Accuracy):
     own_labels: list[int] | None = None
     undefended: int | None = None
     refused: int | None = None
+    remembers: bool = False
 
     @property
     def answer_names(self) -> list[str]:

@@ -31,6 +31,8 @@ def noise(
     An attack that keeps its best loss would freeze on a lucky one. So after `recheck` queries with
     no gain the best point is measured again, and later scores are shifted to make up for its luck.
     """
+    if not task.random_target:
+        return begin()
     task.least_step = max(task.least_step, spread / 2)
     shift = np.zeros(task.classes)
     best, best_scores, waited = None, task.clean_scores, 0

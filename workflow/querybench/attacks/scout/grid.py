@@ -7,7 +7,7 @@ import numpy as np
 
 from querybench.authoring import Array
 
-LARGEST = 112
+LARGEST = 64
 
 
 class Grid:

@@ -12,18 +12,17 @@ import numpy as np
 from querybench.attacks.scout.grid import separable
 from querybench.authoring import Array, basis, unit
 
-# Each Gaussian part of the usual spectrum: its height, and its width in pixels. The first is flat.
+# Each Gaussian part of the usual spectrum: its height, and its width in pixels of 32.
 BRIGHTNESS = ((1.0, 0.0), (2.5, 0.7))
-COLOUR = ((0.1, 0.0), (0.6, 0.8), (2.0, 2.5))
+COLOUR = ((0.05, 0.0), (0.4, 0.8), (2.0, 2.5))
 # The usual weight of a place falls from the middle to this much, over this share of a side.
 EDGE, MIDDLE = 0.15, 0.31
 # The widths of bands and spots, as shares of all frequencies and of a side.
-BANDS, SPOTS, PROBED_BAND = (0.3, 0.12), (0.15, 0.05), 0.2
+BANDS, SPOTS, PROBED_BAND = (0.3, 0.12), (0.15, 0.08), 0.2
 # How firmly the usual values are held, and the share of each step that is taken.
 STRENGTH, PACE = 2.0, 0.35
 # Examples count in so many cells a side, and as a whole, with these weights at first.
 CELLS, TRUST = 8, np.array([0.4, 0.1], np.float32)
-SIZE = 1.0
 
 
 @cache
@@ -40,7 +39,7 @@ def _same_parity(side: int) -> Array:
 
 @cache
 def _usual(channels: int, height: int, width: int) -> tuple[Array, Array]:
-    scale = max(1.0, math.sqrt(height * width) / 32) ** SIZE
+    scale = max(1.0, math.sqrt(height * width) / 32)
     waves = np.add.outer(*((math.pi * np.arange(side) / side) ** 2 for side in (height, width)))
     brightness, colour = (
         sum(part * np.exp(-0.5 * waves * (blur * scale) ** 2) for part, blur in parts)

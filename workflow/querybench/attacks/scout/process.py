@@ -6,7 +6,7 @@ from querybench.attacks.scout.prior import Prior
 from querybench.authoring import Array
 
 # The gradient has a part that holds over the whole ball, and a rough one that holds only nearby.
-FAR, NEAR = 20.0, 2.0
+FAR, NEAR = 20.0, 3.0
 ROUGHNESS, NOISE = 0.2, 1e-4
 ROUGHNESSES, NOISES = (0.01, 10.0), (1e-5, 10.0)
 CHANCES, QUERIES_AN_OUTPUT, TUNED_FROM, TUNED_ON = 20, 3, 20, 128

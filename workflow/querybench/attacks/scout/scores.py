@@ -19,7 +19,7 @@ from querybench.authoring import Whole, attack, clip, length, lengths, unit
 # Blocks grow by one with so many queries, up to a limit.
 BLOCK, QUERIES_A_ROW = 20, 6
 # The probes' size, for each norm, at first and in the end; and the queries that take it halfway.
-HEAT, COOLING = {"linf": (6.0, 1.2), "l2": (4.0, 0.5)}, 30
+HEAT, COOLING = {"linf": (3.0, 0.6), "l2": (4.0, 0.5)}, 30
 # The prior learns after so many queries, and whenever they have grown by this factor.
 FIRST_LESSON, GROWTH = 8, 1.3
 # The surrogate gives so many views, anew whenever the queries have grown by this factor.
@@ -42,7 +42,7 @@ def scout(
     task: Task,
     opening: Whole = 16,
     probe: Positive = 0.25,
-    trust: NonNegative = 0.5,
+    trust: NonNegative = 0.1,
     memory: Annotated[Whole, Field(ge=3)] = 1024,
     jitter: NonNegative = 1.0,
     sources: Sources = "all",

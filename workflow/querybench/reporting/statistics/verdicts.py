@@ -120,6 +120,11 @@ class Verdict:
                 f"{len(misled):,} images, but not a new client who sent the same query. So its "
                 "defence's memory can be turned against it, and those images count as broken."
             )
+        if first.sampled and first.sampled.remembers and self.left and self.left.accuracy.value:
+            found.append(
+                f"{first.target} remembers its clients, and each image was attacked from one. An "
+                "attacker who can open new accounts faces the model without that memory."
+            )
         if self.blinded and not self.net_ran:
             found.append(
                 f"Small probes often leave the scores of {first.target} unchanged. That blinds "

@@ -8,7 +8,7 @@ from querybench.reporting.tables.table import DASH, MISSING, Entry, Table, shown
 from querybench.store.results import Cell, Results
 
 COLUMNS = [
-    ("Clean accuracy", "defended"),
+    ("Clean accuracy", "measured"),
     ("Clean accuracy", "cost"),
     ("Refused", "clean images"),
     ("Refused", "plain queries"),
@@ -19,10 +19,10 @@ COLUMNS = [
     ("Accuracy left by", "white box"),
 ]
 NOTE = (
-    "The cost is how many points of clean accuracy the defence takes from the model. Clean images "
-    "are sent in turn by one client. Plain and adaptive attacks are the listed black-box ones, "
-    "without and with a counter to a defence. The first refusal is a median over the images that "
-    "had one."
+    "The cost is how many points of clean accuracy the defence takes from the model. Refused are "
+    "the clean images when one client sends them in turn, and the share of the attacks' queries; "
+    "under that stands the median query at which refusals began, if any did. Plain and adaptive "
+    "attacks are the listed black-box ones, without and with a counter to a defence."
 )
 
 
