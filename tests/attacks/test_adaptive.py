@@ -75,6 +75,12 @@ def test_with_no_refusal_and_no_noise_the_attack_runs_as_it_is(name):
     assert np.array_equal(plain.examples, adapted.examples)
 
 
+def test_repeats_and_refusals_go_together():
+    options = {"defence": ["rnd", too_near], "adapt": ["noise", "refusals"], "surrogate": None}
+    table = run("scout", MODEL, IMAGES[:4], LABELS[:4], settings={"repeats": 3}, **options).table
+    assert table["refused"].any() and table["queries"].max() <= 150
+
+
 @pytest.mark.parametrize("norm", AMPLE)
 def test_no_change_of_the_scores_changes_the_safety_net(norm):
     options = {"epsilon": AMPLE[norm], "surrogate": None, "budget": 300}

@@ -142,6 +142,17 @@ def test_it_needs_no_other_setting_for_poorer_answers(options):
     assert table["success"].all()
 
 
+def test_a_target_class_that_is_never_shown_is_reached_by_labels():
+    model = Linear()
+    images, labels = data(model, 16, spread=0.3)
+    options = {"targeted": True, "surrogate": None, "epsilon": 1.2, "budget": 600}
+    shown, hidden = (
+        run("scout", model, images, labels, defence=each, **options).table["success"].sum()
+        for each in ((), "top_k")
+    )
+    assert hidden >= 0.8 * shown > 8
+
+
 @pytest.mark.parametrize("norm", ["l2", "linf"])
 def test_labels_alone_come_near_the_white_box(norm):
     *case, radius = hard_cases(norm)

@@ -143,12 +143,12 @@ def test_a_defence_may_change_answers_and_remember_each_image_s_queries():
         for client in clients:
             client.memory["scale"] = client.memory.get("scale", 2.0) / 2
             scales.append(client.memory["scale"])
-        return model(images) * torch.tensor(scales[-len(clients) :])[:, None]
+        return model(images) * torch.tensor(scales[-len(clients) :])[:, None] + 9
 
     @attack()
     def listening(task):
         for _ in range(3):
-            heard.append((yield Query(task.image))[0])
+            heard.append((yield Query(task.image))[0] - 9)
 
     for batch_size in (1, 8):
         scales, heard, setup = [], [], Setup("l2", 1.0, False, 9, SHAPE)
@@ -157,4 +157,4 @@ def test_a_defence_may_change_answers_and_remember_each_image_s_queries():
             constant, [], Known(GREY, 4, kind="logits"), workload, [halving]
         ) as models:
             list(attack_images(listening, {}, setup, models, [Case(n, GREY[0], 0) for n in (0, 1)]))
-        assert sorted(heard) == [0.125, 0.125, 0.25, 0.25, 0.5, 0.5]
+        assert sorted(heard) == [0.25, 0.25, 0.5, 0.5, 1, 1]

@@ -208,7 +208,7 @@ def test_the_manual_s_example_with_a_kill_and_failures(here, monkeypatch):
     pd.testing.assert_frame_equal(table(), rows)
     assert 0 <= counts().sent - len(server.images) <= 32 and counts().resent
     assert {headers["Authorization"] for headers in server.headers} == {f"Bearer {KEY}"}
-    assert counts().attacks <= table()["queries"].sum() + 32
+    assert counts().attacks <= table("verdict")["queries"].sum() + 32
     assert table()["success"].any() and table("verdict")["status"].tolist() == ["done"]
     assert f"{counts().checks:,}" in (RESULTS / "tables" / "services.csv").read_text()
     written = [path for path in here.rglob("*") if path.is_file() and path.name != "mine.yaml"]

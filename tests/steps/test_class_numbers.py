@@ -193,6 +193,6 @@ def test_with_no_labels_the_report_speaks_of_decisions(here):
     assert "Decisions that hold" in project.run(PYTHONPATH=str(Path(toys.__file__).parent))
     (verdict,), rows = project.table("verdict").to_dict("records"), project.table()
     assert np.isnan(verdict["clean_accuracy"]) and not rows["untested"].any()
-    assert verdict["surviving_accuracy"] == 1 - rows["success"].mean()
+    assert verdict["surviving_accuracy"] <= verdict["listed_accuracy"] == 1 - rows["success"].mean()
     assert rows["label"].tolist() == LABELS[rows["file"].str[:-4].astype(int)].tolist()
     assert "decisions hold" in (project.results / "report.html").read_text()

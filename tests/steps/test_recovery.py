@@ -143,7 +143,7 @@ def test_a_journal_keeps_only_whole_rows_with_whole_examples(tmp_path_factory, c
 def test_unfinished_images_hold_a_bounded_amount_of_work():
     class Model:
         batch_size, rate, passes, overlaps, patience = 64, 1.0, 0, False, 0
-        device, on_gpu = torch.device("cpu"), False
+        device, on_gpu, whole_requests = torch.device("cpu"), False, False
 
         def portion(self, rows):
             return min(rows, 64)

@@ -192,7 +192,7 @@ class Scheduler[T]:
 
     def _send(self, model: Batched, rows: int) -> None:
         queue = self.queues[model]
-        parts: list[tuple[_Open, int, Array]] = []
+        parts: list[tuple[_Open, int, Any]] = []
         owners, room = {}, rows
         while room > 0:
             run = queue.runs[0]

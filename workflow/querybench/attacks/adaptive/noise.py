@@ -40,6 +40,8 @@ def noise(
     def mean(images: Array) -> Subroutine[Any]:
         stack = images.reshape(-1, *task.image.shape)
         answers = yield Query(stack.repeat(repeats, axis=0))
+        if task.refused.size == len(answers):
+            task.refused = task.refused.reshape(-1, repeats).all(axis=1)
         if task.clean_scores is None:
             votes = answers.reshape(-1, repeats)
             found = np.array([np.bincount(each).argmax() for each in votes])

@@ -4,7 +4,7 @@ import numpy as np
 
 from querybench.authoring import Array, Task
 
-RIVALS = 9
+RIVALS, FLAT = 9, 24
 # Below these, a probability and a logit stand for "not shown"; and a rest is only rounding.
 NO_SHARE, NO_LOGIT, LEAST_REST = -100.0, -1e9, 1e-6
 
@@ -41,11 +41,14 @@ class Answers:
     def keep(self, kept: Array) -> None:
         self.rows[: len(kept)], self.count = self.rows[kept], len(kept)
 
-    def are_flat(self, count: int) -> bool:
-        """Whether most of so many last answers gave the class that matters the very same lead."""
-        last = self.leads()[-count:].round(6)
-        leads = last.min(axis=1) if self.task.targeted else last.max(axis=1)
-        return bool(np.unique(leads, return_counts=True)[1].max() > 0.9 * count)
+    def are_blind(self) -> bool:
+        """Whether the last answers nearly all gave the class that matters the very same lead, or
+        many have not shown the target class at all."""
+        last, aim = self.leads()[-FLAT:].round(6), self.task.target_class
+        leads = last.max(axis=1) if aim is None else last.min(axis=1)
+        least = self.best_scores == self.best_scores.min()
+        hidden = aim is not None and self.count > 2 * FLAT and least[aim] and least.sum() > 1
+        return bool(hidden or np.unique(leads, return_counts=True)[1].max() > 0.9 * FLAT)
 
     @property
     def rivals(self) -> Array:

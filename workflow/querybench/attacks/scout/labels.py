@@ -78,6 +78,10 @@ def slide(
         along *= size if rng.random() < 0.5 else -size
 
         wide = max(probe * math.sqrt(min(1, 3 * cool)), task.least_step / radius)
+        if done % LESSON == 0 and not task.least_step:
+            # Probes meet the boundary further out than the point between them does.
+            nearer = radius * (1 + wide**2) ** (-0.5 * rng.random())
+            yield Query(walk.at(offset, max(nearer, least)))
         predicted = yield Query(walk.at(offset + wide * along, radius))
         if task.refused[0] and task.least_step:
             continue
@@ -172,7 +176,7 @@ class _Walk:
         channels, *sides = self.grid.shape
         while (radius := min(1.05 * radius, 1.0)) < reach:
             if rng.random() < BLOTS:
-                way = enlarged(task.noise.normal(channels, *[rng.integers(1, 5)] * 2), *sides)
+                way = enlarged(task.noise.normal(channels, *[int(rng.integers(1, 5))] * 2), *sides)
             else:
                 way = self.prior.draw(task.noise.normal(1, channels, *sides))
                 way = self.prior.varied(way, rng)[0]

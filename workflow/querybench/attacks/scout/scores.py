@@ -24,7 +24,7 @@ HEAT, COOLING = {"linf": (3.0, 0.6), "l2": (4.0, 0.5)}, 30
 FIRST_LESSON, GROWTH = 8, 1.3
 # The surrogate gives so many views, anew whenever the queries have grown by this factor.
 VIEWS, REFRESH = 48, 4
-MOST_VALUES, FLAT, ENOUGH, NOISY = 2**23, 24, 0.03, 1.5
+MOST_VALUES, ENOUGH, NOISY = 2**23, 0.03, 1.5
 
 
 @attack(
@@ -65,7 +65,7 @@ def scout(
         if search.done >= due or search.crowded:
             due = math.ceil(search.done * GROWTH)
             search.learn()
-            if search.answers.are_flat(FLAT) and can_slide(task):
+            if search.answers.are_blind() and can_slide(task):
                 break
     # Such scores tell no more than labels do.
     del search
