@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
+from resource import RUSAGE_SELF, getrusage
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,8 +44,9 @@ class Setting(NamedTuple):
     targeted: bool = False
 
 
-ALONE, GUIDED = "scout square signhunter", "scout+ transfer_square+ gfcs+ switch+"
-LABELS = "scout_label scout_label+ rays adba cgba geoda prior_opt+"
+ALONE, GUIDED = "scout square signhunter", "scout+ transfer_square+ gfcs+"
+LABELS = "scout_label scout_label+ rays adba cgba geoda"
+DIGITS = "digits", "digits_target", "digits_surrogate"
 PARTS = {
     "robust": [
         Setting("cifar10", target, surrogate, "scout+ scout transfer_square+", 200, 0.5)
@@ -54,30 +56,30 @@ PARTS = {
         Setting("cifar10", "resnet20", None, ALONE, 200),
         Setting("cifar10", "convnet4", None, ALONE, 200),
         Setting("digits", "digits_target", None, f"{ALONE} bandits parsimonious simba nes", 200),
-        Setting("imagenet", "resnet18_imagenet", None, "scout square", 20),
+        Setting("imagenet", "resnet18_imagenet", None, "scout square", 12),
     ],
     "guided": [
-        Setting("cifar10", "resnet20", "resnet56", f"{GUIDED} bases+", 200),
-        Setting("cifar10", "densenet_bc100", "resnet20", GUIDED, 200),
-        Setting("cifar100", "densenet_bc100_cifar100", "resnet20_cifar100", GUIDED, 200),
+        Setting("cifar10", "resnet20", "resnet56", f"{GUIDED} bases+", 100),
+        Setting("cifar10", "densenet_bc100", "resnet20", GUIDED, 100),
+        Setting("cifar100", "densenet_bc100_cifar100", "resnet20_cifar100", GUIDED, 100),
         Setting("cifar10", "convnet4", "resnet20", GUIDED, 200),
-        Setting("cifar10", "resnet4b_robust", "resnet20", "scout+ scout transfer_square+", 200),
-        Setting("digits", "digits_target", "digits_surrogate", f"{GUIDED} bases+", 200),
-        Setting("cifar10", "resnet20", "untrained", "scout+ scout", 200),
-        Setting("imagenet", "resnet50_imagenet", "resnet18_imagenet", GUIDED, 20),
+        Setting("cifar10", "resnet4b_robust", "resnet20", "scout+ scout transfer_square+", 100),
+        Setting(*DIGITS, f"{GUIDED} bases+", 200),
+        Setting("cifar10", "resnet20", "untrained", "scout+", 200),
+        Setting("imagenet", "resnet50_imagenet", "resnet18_imagenet", "scout+", 12),
     ],
     "targeted": [
-        Setting("digits", "digits_target", "digits_surrogate", f"{GUIDED} {ALONE}", 200, 1, True),
+        Setting(*DIGITS, f"{GUIDED} scout square", 100, targeted=True),
         Setting(
-            "cifar10", "convnet4", "resnet20", "scout+ transfer_square+ scout square", 200, 1, True
+            "cifar10", "convnet4", "resnet20", "scout+ transfer_square+ scout square", 40, 1, True
         ),
     ],
     "labels": [
-        Setting("digits", "digits_target", "digits_surrogate", LABELS, 50),
-        Setting("cifar10", "resnet3b2_robust", "resnet4b_robust", LABELS, 50),
-        Setting("cifar10", "convnet4", "resnet20", LABELS, 50),
+        Setting(*DIGITS, f"{LABELS} prior_opt+", 50),
+        Setting("cifar10", "resnet3b2_robust", "resnet4b_robust", f"{LABELS} prior_opt+", 50),
+        Setting("cifar10", "convnet4", "resnet20", f"{LABELS} prior_opt+", 50),
     ],
-    "pbo": [Setting("digits", "digits_target", "digits_surrogate", "scout+ pbo+", 20)],
+    "pbo": [Setting(*DIGITS, "scout+ pbo+", 20)],
 }
 
 
@@ -135,13 +137,37 @@ def measure(given: Namespace, part: str, setting: Setting, norm: str) -> str:
     return f"{setting.target}, {setting.surrogate}, {norm} ({seconds:.0f} s): {'; '.join(found)}"
 
 
+def own_cost(side: int, classes: int, budget: int) -> str:
+    """On one thread, with a model that is nearly free and cannot be fooled."""
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    weights, lead = torch.randn(3 * 16 * 16, classes), 1e3 * torch.eye(1, classes)
+
+    def model(images: torch.Tensor) -> torch.Tensor:
+        return images[..., :: side // 16, :: side // 16].flatten(1) @ weights + lead
+
+    image, attack = torch.rand(1, 3, side, side), querybench.run_attack
+    attack("scout", model, image, [0], norm="linf", epsilon=8 / 255, budget=2)
+    before, start = getrusage(RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    attack("scout", model, image, [0], norm="linf", epsilon=8 / 255, budget=budget)
+    each, grown = (time.perf_counter() - start) / budget, getrusage(RUSAGE_SELF).ru_maxrss - before
+    return (
+        f"{side} pixels, {budget:,} queries: {1e3 * each:.2f} ms a query, {grown // 1024} MB more"
+    )
+
+
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--parts", nargs="+", default=[*PARTS], choices=[*PARTS])
     options.add_argument("--images", type=int, help="at most so many")
     options.add_argument("--targets", nargs="+", help="only these")
     options.add_argument("--attacks", nargs="+", help="only these")
+    options.add_argument("--cost", action="store_true", help="time its own work, and no more")
     given = options.parse_args()
+    if given.cost:
+        for sizes in ((32, 10, BUDGET), (224, 1000, 10_000)):
+            print(own_cost(*sizes), flush=True)
+        return
     cases = [
         (part, setting, norm)
         for part in given.parts

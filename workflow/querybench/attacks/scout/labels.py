@@ -14,8 +14,8 @@ from querybench.attacks.scout.prior import Prior
 from querybench.authoring import Array, NonNegative, Positive, Query, Search, Subroutine, Task
 from querybench.authoring import attack, clip, length, unit
 
-PROBE, STEP = 0.3, 0.1
-COOLING, CORRECTION, GROWTH, LESSON = 200, 0.01, 1.5, 32
+PROBE, STEP = 0.4, 0.2
+COOLING, CORRECTION, GROWTH, LESSON = 40, 0.01, 1.5, 32
 # Under linf the offset is clipped for each query, and kept at up to so many times that size.
 RESERVE, BLOTS = 2.0, 0.2
 # How often each kind of probe is drawn.
