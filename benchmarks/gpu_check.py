@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SECONDS = 570
-NEEDED = "import querybench.api, querybench.config.load, pytest, hypothesis"
+NEEDED = "import querybench.api.attacks, querybench.config.load, pytest, hypothesis"
 USABLE = "import sys, querybench.backends.devices as d; sys.exit(d.cuda_fault())"
 
 

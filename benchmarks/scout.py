@@ -3,8 +3,8 @@
 import itertools
 import time
 from argparse import Namespace
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 from resource import RUSAGE_SELF, getrusage
@@ -42,6 +42,7 @@ class Setting(NamedTuple):
     images: int
     scale: float = 1.0
     targeted: bool = False
+    budget: int = BUDGET
 
 
 ALONE, GUIDED = "scout square signhunter", "scout+ transfer_square+ gfcs+"
@@ -79,7 +80,7 @@ PARTS = {
         Setting("cifar10", "resnet3b2_robust", "resnet4b_robust", f"{LABELS} prior_opt+", 50),
         Setting("cifar10", "convnet4", "resnet20", f"{LABELS} prior_opt+", 50),
     ],
-    "pbo": [Setting(*DIGITS, "scout+ pbo+", 20)],
+    "pbo": [Setting(*DIGITS, "scout+ pbo+", 20, budget=100)],
 }
 
 
@@ -110,7 +111,11 @@ def measure(given: Namespace, part: str, setting: Setting, norm: str) -> str:
 
     def attack(name: str, images: Array, labels: Array, **more: Any) -> pd.DataFrame:
         guide = surrogate if name.endswith("+") else None
-        own = keys | {"budget": BUDGET, "targeted": setting.targeted, "surrogate": guide} | more
+        own = (
+            keys
+            | {"budget": setting.budget, "targeted": setting.targeted, "surrogate": guide}
+            | more
+        )
         return querybench.run_attack(name.rstrip("+"), target, images, labels, **own).table
 
     found = [f"{count} images"]
@@ -131,7 +136,7 @@ def measure(given: Namespace, part: str, setting: Setting, norm: str) -> str:
         error = table["queries"].sem()
         figures = f"{table['queries'].mean():.3g} +- {error:.2g}, {table['success'].sum()} broken"
         if part == "labels":
-            figures = f"{table['distance'].fillna(np.inf).median():.3g}"
+            figures = f"{np.median(table['distance'].fillna(np.inf)):.3g}"
         found.append(f"{name} {figures}")
     seconds = time.perf_counter() - start
     return f"{setting.target}, {setting.surrogate}, {norm} ({seconds:.0f} s): {'; '.join(found)}"
@@ -175,9 +180,9 @@ def main() -> None:
         if setting.target in (given.targets or [setting.target])
     ]
     with ProcessPoolExecutor(usable_cpus(), get_context("spawn")) as pool:
-        lines = pool.map(partial(measure, given), *zip(*cases, strict=True))
-        for (part, _, _), line in zip(cases, lines, strict=True):
-            print(f"{part}: {line}", flush=True)
+        parts = {pool.submit(measure, given, *case): case[0] for case in cases}
+        for done in as_completed(parts):
+            print(f"{parts[done]}: {done.exception() or done.result()}", flush=True)
 
 
 if __name__ == "__main__":

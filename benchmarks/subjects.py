@@ -26,7 +26,7 @@ from querybench.steps.fetching import fetch_now
 from querybench.steps.predictions import first_correct, predicting
 
 # Nobody's imports are timed.
-LIBRARIES = ["querybench.api", "torch.onnx", "torch._dynamo", "onnxscript", "onnxruntime"]
+LIBRARIES = ["querybench.api.attacks", "torch.onnx", "torch._dynamo", "onnxscript", "onnxruntime"]
 LIBRARIES += ["torchattacks", "foolbox", "art.attacks.evasion"]
 # An untrained model is so easily fooled that no attack would get going in the usual ball.
 UNTRAINED_SHRINK = 10

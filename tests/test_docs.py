@@ -11,6 +11,7 @@ from PIL import Image
 
 import toys
 from projects import Project
+from querybench import cli
 from querybench.attacks.adaptive.wrapping import WRAPPERS
 from querybench.attacks.registry import built_in, find_attack
 from querybench.config import schema
@@ -32,6 +33,16 @@ def write_examples(page, folder):
 def test_python(here):
     write_examples("python.md", here)
     assert runpy.run_path("example.py")["result"].table["success"].any()
+
+
+def test_the_audit(here, capsys):
+    write_examples("audit.md", here)
+    verdict = runpy.run_path("audited.py")["verdict"]
+    assert "Accuracy left after 300 queries" in capsys.readouterr().out
+    assert verdict.surviving_accuracy == verdict.whitebox_accuracy < verdict.clean_accuracy == 1
+    steps = yaml.safe_load((here / "audit.yml").read_text())["jobs"]["robustness"]["steps"]
+    commands = [cli._parser().parse_args(step["run"].split()[1:]) for step in steps[-2:]]
+    assert [each.command for each in commands] == ["audit", "compare"]
 
 
 def test_a_service(here):
@@ -87,7 +98,15 @@ def test_the_authors_files_take_the_place_of_training(here):
 def test_no_example_escapes_these_tests():
     text = "".join(page.read_text() for page in PAGES)
     assert sorted(re.findall(r"```(?:yaml|python)(?: title=\"(.+)\")?", text)) == [
-        *("authors.yaml", "defended.yaml", "example.py", "mine.yaml", "more.yaml"),
+        *(
+            "audit.yml",
+            "audited.py",
+            "authors.yaml",
+            "defended.yaml",
+            "example.py",
+            "mine.yaml",
+            "more.yaml",
+        ),
         *(
             "my_attacks.py",
             "my_defence.py",

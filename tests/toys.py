@@ -13,6 +13,8 @@ from querybench.engine.probes import ask_probes
 
 SHAPE = (3, 6, 6)
 EVERY_FORM = [(name, norm) for name, attack in built_in().items() for norm in attack.norms]
+# The two cascades share the code of these.
+EVERY_FORM = [each for each in EVERY_FORM if each not in (("auto", "l0"), ("safety_net", "patch"))]
 # For the toy images: a radius that some attacks fail at, and one that is ample.
 USUAL = {"l2": 0.5, "linf": 0.06, "l0": 2, "patch": 2}
 AMPLE = {"l2": 1.5, "linf": 48 / 255, "l0": 6, "patch": 3}

@@ -99,3 +99,25 @@ def test_no_change_of_the_scores_changes_the_safety_net(norm):
 def test_a_counter_that_does_not_fit_is_refused(name, adapt, words):
     with pytest.raises(QuerybenchError, match=words):
         run(name, MODEL, IMAGES, LABELS, "linf", adapt=adapt)
+
+
+def scrambled(images, model, clients):
+    logits = model(images)
+    return (37 * logits).sin() + 3 * (logits == logits.amax(dim=1, keepdim=True))
+
+
+@pytest.mark.parametrize("defence", [(), "aaa", scrambled], ids=["honest", "aaa", "scrambled"])
+def test_auto_keeps_to_scores_only_while_they_are_honest(defence):
+    options = {
+        "norm": "linf",
+        "epsilon": 0.08,
+        "budget": 400,
+        "surrogate": None,
+        "defence": defence,
+    }
+    table, *singles = (
+        run(name, MODEL, IMAGES, LABELS, **options).table
+        for name in ("auto", "scout", "scout_label")
+    )
+    assert table["success"].sum() >= max(each["success"].sum() for each in singles) - 1 > 3
+    assert (table["stage"] == "scout_label").any() == bool(defence)

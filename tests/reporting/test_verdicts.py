@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from generated import write_results
 from querybench.reporting.aggregate import write_tables
 from querybench.reporting.tables import survival
 from querybench.store.results import Results
@@ -93,3 +94,18 @@ def test_a_target_with_no_gradients_has_no_reference():
     results = stored({"boundary": [1]}, labels, reference=True, targets=["labels"])
     found = verdict(results)
     assert found["status"] == "done" and pd.isna(found["whitebox_accuracy"])
+
+
+def test_what_is_broken_at_a_small_radius_is_broken_at_a_larger_one():
+    needs = {0.5: [1, inf, inf, inf], 1.0: [inf, 1, inf, inf], 2.0: [inf] * 4}
+    own = {"dataset": "cifar10", "targets": "resnet20", "attacks": "square", "images": 4}
+    own |= {"threats": [{"norm": "l2", "epsilon": [2.0, 0.5, 1.0]}, {"norm": "linf", "epsilon": 1}]}
+    write_results(
+        {"experiments": {"test": own | {"safety_net": False}}},
+        lambda cell, _: needs[cell.goal.epsilon if cell.goal.norm == "l2" else 2.0],
+    )
+    write_tables(Results(Path("results")))
+    found = pd.read_csv("results/verdict.csv")
+    assert found["surviving_accuracy"].tolist() == pytest.approx([0.4, 0.6, 0.4, 0.8])
+    assert found["whitebox_accuracy"].tolist() == found["surviving_accuracy"].tolist()
+    assert pd.read_csv("results/summary.csv")["success_rate"].tolist() == [0, 0.25, 0.25, 0]

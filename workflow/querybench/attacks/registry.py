@@ -33,7 +33,7 @@ def built_in() -> dict[str, Attack]:
 
 def members(group: str) -> list[str]:
     """P-BO is in no group, as each of its queries takes a thousand gradients."""
-    apart = ("pbo", SAFETY_NET)
+    apart = ("pbo", "auto", SAFETY_NET)
     return [name for name, each in built_in().items() if GROUPS[group](each) and name not in apart]
 
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from querybench.cli.flags import add_flags
 from querybench.config.limits import check_command
 from querybench.steps.allocation import usable_cpus
 from querybench.support.errors import QuerybenchError, exit_with_message
@@ -21,7 +22,8 @@ def main() -> None:
         os.execv(command[0], command)
     arguments = _parser().parse_args()
     with exit_with_message():
-        _act(arguments)
+        code = _act(arguments)
+    sys.exit(code)
 
 
 def snakemake_command(arguments: list[str]) -> list[str]:
@@ -42,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="querybench", description=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    add_flags(commands.add_parser("audit", help="from a model and images to a verdict"))
     commands.add_parser("run", help="run the workflow here; further arguments go to Snakemake")
 
     listing = commands.add_parser("list", help="show attacks, models, data sets and experiments")
@@ -49,16 +52,20 @@ def _parser() -> argparse.ArgumentParser:
     estimate = commands.add_parser("estimate", help="predict the hours and disk that a run needs")
     verify = commands.add_parser("verify", help="check saved examples against model and ball")
     report = commands.add_parser("report", help="make the CSVs and report again from a folder")
+    export = commands.add_parser("export", help="write the examples as PNG files, and check them")
+    compare = commands.add_parser("compare", help="tell whether a new run's model is weaker")
+    for name in ("old", "new"):
+        compare.add_argument(name, type=Path, help="a results folder")
     clean = commands.add_parser("clean", help="list and remove results that no current plan uses")
     clean.add_argument("--yes", "-y", action="store_true", help="remove them without asking")
-    for command in (listing, check, estimate, verify, clean):
+    for command in (listing, check, estimate, verify, export, clean):
         command.add_argument("--configfile", type=Path, nargs="+", default=[], metavar="FILE")
         command.add_argument("--config", nargs="+", default=[], metavar="KEY=VALUE")
     check.add_argument("--images", type=int, default=100, help="how many to classify")
     estimate.add_argument("--images", type=int, default=8, help="the fewest to try in each job")
     estimate.add_argument("--seconds", type=float, default=10, help="about this long for each job")
     estimate.add_argument("--train", action="store_true", help="first do any long training")
-    for command in (verify, report):
+    for command in (verify, export, report):
         command.add_argument("folder", type=Path, nargs="?", default=RESULTS)
     return parser
 
@@ -80,9 +87,26 @@ def _config(arguments: argparse.Namespace) -> dict[str, Any]:
         raise QuerybenchError(str(error)) from error
 
 
-def _act(given: argparse.Namespace) -> None:
-    """Each command imports only what it needs."""
-    if given.command == "list":
+def _given_config(given: argparse.Namespace) -> dict[str, Any]:
+    """With none, Snakemake need not be imported."""
+    return _config(given) if given.configfile or given.config else {}
+
+
+def _act(given: argparse.Namespace) -> int:
+    """Each command imports only what it needs. Returns the exit code."""
+    if given.command == "audit":
+        from querybench.cli.audit import audit
+
+        return audit(given, _given_config(given), snakemake_command)
+    if given.command == "compare":
+        from querybench.cli.compare import compare
+
+        return compare(given.old, given.new)
+    if given.command == "export":
+        from querybench.cli.export import export
+
+        export(given.folder, _given_config(given))
+    elif given.command == "list":
         from querybench.cli.listing import listing
 
         print(listing(_config(given)))
@@ -99,7 +123,7 @@ def _act(given: argparse.Namespace) -> None:
     elif given.command == "verify":
         from querybench.cli.verify import verify
 
-        verify(given.folder, _config(given) if given.configfile or given.config else {})
+        verify(given.folder, _given_config(given))
     elif given.command == "clean":
         from querybench.cli.clean import clean
 
@@ -108,3 +132,4 @@ def _act(given: argparse.Namespace) -> None:
         from querybench.reporting.page import write_everything
 
         write_everything(given.folder, workers=min(8, usable_cpus()))
+    return 0

@@ -1,25 +1,19 @@
 """`querybench verify`: looks at saved examples with the plain model, and none of the attack."""
 
-import contextlib
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from querybench.cli.reopening import with_targets
 from querybench.config.load import storable
 from querybench.core.defence import Client
 from querybench.core.regions import Ball, region_around
-from querybench.defences.loading import load_defences
 from querybench.engine.confirming import ROUNDING, majority
-from querybench.engine.models import open_models
-from querybench.engine.target import Known, Target
-from querybench.models.loading import load_model
-from querybench.steps.fingerprints import load_planned
+from querybench.engine.target import Target
 from querybench.store.images import ImageFile
-from querybench.store.results import Cell, Results, grouped
-from querybench.support.digests import path_digest
+from querybench.store.results import Cell, Results
 from querybench.support.errors import QuerybenchError
 
 SHOWN = 5
@@ -28,44 +22,13 @@ SHOWN = 5
 def verify(folder: Path, config: dict[str, Any]) -> None:
     """Print a line for each result, and raise if any example is not what its row says."""
     storable(config)  # Only a config has the secrets that its models were built with.
-    results = Results(folder.resolve())
-    cells = results.jobs
-    done = {cell.shards[0].folder: cell for cell in cells if cell.done}
-    if not done:
-        raise QuerybenchError(f"{folder} has no finished job")
-    total = 0
-    # A plan's paths start where its run started.
-    with contextlib.chdir(results.folder.parent):
-        for sample, some in grouped(done.values(), lambda cell: cell.info.sample).items():
-            images = ImageFile.beside(results.path(sample))
-            if path_digest(images.path) != some[0].sample.images_sha256:
-                raise QuerybenchError(f"{images.path} is not the file that was attacked")
-            with _target(results, some[0], images) as target:
-                total += sum(_verify_cell(cell, images, target) for cell in some)
+    cells = (results := Results(folder.resolve())).jobs
+    total = sum(_verify_cell(*each) for each in with_targets(results, cells))
     if missing := sum(not cell.whole for cell in cells):
         print(f"{missing} results are missing, and were not checked.")
     if total:
         raise QuerybenchError(f"{total} examples are not what their rows say")
     print("All examples hold.")
-
-
-@contextlib.contextmanager
-def _target(results: Results, cell: Cell, images: ImageFile) -> Iterator[Target]:
-    def moved(path: str) -> str:
-        return str(results.path(path)) if path.startswith("results/") else path
-
-    spec = cell.shards[0].record.spec.target
-    weights = spec.model.weights and moved(spec.model.weights)
-    changes = {"weights": weights, "max_queries": results.plan.models[cell.info.model].max_queries}
-    load = load_planned if spec.model.url else load_model
-    model = load(spec.model.model_copy(update=changes), results.folder)
-    if model.weights != cell.sample.weights_sha256:
-        raise QuerybenchError(f"the weights of {cell.target!r} are not those that were attacked")
-    probe, sample = images.probe(), cell.sample
-    labels = np.array(sample.labels[: len(probe)])
-    known = Known(probe, sample.classes, labels, sample.answers, cell.random)
-    with open_models(model, [], known, None, load_defences(spec.defence, moved)) as models:
-        yield models.target
 
 
 def _verify_cell(cell: Cell, images: ImageFile, target: Target) -> int:

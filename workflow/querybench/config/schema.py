@@ -220,11 +220,12 @@ class Experiment(Strict):
 
     dataset: str
     targets: Set[Annotated[TargetEntry, BeforeValidator(_target_entry)]]
-    attacks: Attacks
+    attacks: Attacks = Field(default=[AttackEntry(name="auto")])
     more_attacks: Attacks | None = None
     threats: Annotated[Set[Threat], BeforeValidator(_each_epsilon)]
     surrogate: Set[str] | None = None
     images: Count = 1000
+    take_fewer: bool = False
     label_images: Count | None = None
     budget: Count = 10_000
     seed: Set[Whole] = Field(default=[0])
@@ -237,6 +238,12 @@ class Experiment(Strict):
     shards: Annotated[Count, Field(le=limits.SHARDS)] = 1
     paper: Literal["CIFAR-10", "CIFAR-100", "TinyImageNet"] | None = None
     note: str | None = None
+
+    @model_validator(mode="after")
+    def _known_count(self) -> Self:
+        if self.take_fewer and (self.shards > 1 or self.balance):
+            raise ValueError("`take_fewer` does not go with `shards` or `balance`")
+        return self
 
 
 class Config(Strict):

@@ -62,6 +62,7 @@ class Task:
     An attack that knows its queries so far to be no test of the threat says so in `tested`.
     The engine keeps `queries`, and `refused`: which of the last answers are a defence's refusals.
     An adaptive wrapper sets `least_step`, the root mean square by which queries should differ.
+    An attack that is made of others names the one at work in `stage`.
     """
 
     def __init__(
@@ -73,7 +74,7 @@ class Task:
         self.start = case.start
         self.targeted = setup.targeted
         self.random_target, self.labels_only, self.tested = False, False, True
-        self.queries, self.least_step = 0, 0.0
+        self.queries, self.least_step, self.stage = 0, 0.0, ""
         self.refused: Array = np.zeros(1, bool)
         self.budget = setup.budget
         self.classes = classes

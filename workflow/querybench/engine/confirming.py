@@ -11,6 +11,7 @@ from querybench.core.images import Array
 from querybench.core.regions import clip
 from querybench.core.task import Task
 from querybench.engine.batched import Batched
+from querybench.engine.rounding import IF_RANDOM, MOST_ROUNDINGS
 from querybench.engine.scheduler import Call, Calls
 from querybench.engine.target import VOTES, Target
 
@@ -41,8 +42,8 @@ def unfooled(scores: Array, label: int) -> Array:
 def most_looks(budget: int, random: bool, label_only: bool) -> int:
     """The most that is asked about one image under one radius, beside its attack's queries."""
     if not random:
-        return 2 + label_only * (2 + 2 * len(OUTWARD))
-    tests = 4 + len(OUTWARD_IF_RANDOM)
+        return 1 + MOST_ROUNDINGS + label_only * (2 + 2 * len(OUTWARD))
+    tests = 3 + IF_RANDOM + len(OUTWARD_IF_RANDOM)
     return VOTES + 2 * (FREE_VOTES + VOTES_A_QUERY * budget) + tests * VOTES_A_ROUND * MOST_ROUNDS
 
 

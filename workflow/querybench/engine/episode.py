@@ -81,6 +81,10 @@ class Episode:
             outcome.surrogate_passes = self.surrogate_passes
         for scorer in scorers:
             scorer.outcome.observed |= self.refusals if self.target.may_refuse else {}
+            scorer.outcome.correct = int(scores.argmax()) == case.label and not barred
+            if attack.any_answer:
+                won = scorer.outcome.success and self.queries
+                scorer.outcome.observed["stage"] = self.task.stage if won else None
             for observer in self.observers:
                 scorer.outcome.observed |= observer.columns()
             yield from scorer.finish()

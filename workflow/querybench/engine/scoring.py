@@ -8,6 +8,7 @@ import numpy as np
 from querybench.core.images import Array
 from querybench.core.regions import clip
 from querybench.engine.confirming import Confirmer
+from querybench.engine.rounding import roundings
 from querybench.engine.scheduler import Calls
 
 
@@ -31,12 +32,13 @@ class Outcome:
     adversarial_class: int | None = None
     lucky: bool = False
     untested: bool = False
+    correct: bool = True
     curve: list[tuple[int, float]] = field(default_factory=list)
-    observed: dict[str, float | None] = field(default_factory=dict)
+    observed: dict[str, Any] = field(default_factory=dict)
 
     def row(self) -> dict[str, Any]:
         """The columns of the per-image table."""
-        apart = ("example", "curve", "observed")
+        apart = ("example", "correct", "curve", "observed")
         return {key: value for key, value in vars(self).items() if key not in apart} | self.observed
 
 
@@ -113,22 +115,25 @@ class Scorer:
                 outcome.first_success, outcome.paper_queries = find.number, find.paper_number
 
     def finish(self) -> Calls[None]:
-        outcome, region = self.outcome, self.task.region
+        outcome = self.outcome
         if self.label_only and self.random and self._unconfirmed:
             yield from self._step_back(self._unconfirmed)
         elif self.label_only and not self.random and outcome.queries and outcome.curve:
             yield from self._settle()
         outcome.lucky = bool(outcome.lucky and not outcome.success)
         if outcome.success:
-            rounded = region.to_8bit(outcome.example)
-            inside = bool(region.allows(region.distance(rounded))) or not outcome.queries
-            # An example that is on the grid but for float32's last bit has just been confirmed.
-            outcome.success_8bit = inside and (
-                bool(np.abs(rounded - outcome.example).max() <= 1e-7)
-                or (yield from self.confirmer.confirm(rounded)) is not None
-            )
+            outcome.success_8bit = not outcome.queries or (yield from self._holds_in_8_bits())
         outcome.example = np.asarray(outcome.example)
         outcome.untested = not (outcome.success or (outcome.queries and self.task.tested))
+
+    def _holds_in_8_bits(self) -> Calls[bool]:
+        example, region = np.asarray(self.outcome.example), self.task.ball
+        for rounded in roundings(region, example, self.random):
+            # An example that is on the grid but for float32's last bit has just been confirmed.
+            same = np.abs(rounded - example).max() <= 1e-7
+            if same or (yield from self.confirmer.confirm(rounded)) is not None:
+                return True
+        return False
 
     def _step_back(self, last: _Find) -> Calls[None]:
         """The attack ended where the target wavers, so look just beyond that."""

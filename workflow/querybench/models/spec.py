@@ -27,7 +27,7 @@ GENERIC = "querybench.models.architectures.small:generic"
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"]
 
 
-def _percent(value: Any) -> Any:
+def as_share(value: Any) -> Any:
     number = float(str(value).removesuffix("%"))
     return number / 100 if number > 1 or str(value).endswith("%") else number
 
@@ -59,7 +59,7 @@ class ModelKeys(ServiceKeys):
     classes: list[str] | None = None
     checkpoint_key: str | None = None
     labels_only: bool = False
-    accuracy: Annotated[Share, BeforeValidator(_percent)] | None = None
+    accuracy: Annotated[Share, BeforeValidator(as_share)] | None = None
 
 
 class Fingerprint(Strict):

@@ -131,7 +131,9 @@ class ExperimentJobs:
         for cell in (cell for cell in self.cells if cell.traits.gradients != "target"):
             listed.setdefault((cell.target, cell.threat), []).append(cell)
         for target, threat in itertools.product(self.experiment.targets, self.experiment.threats):
-            if after := listed.get((target.name, threat.title)):
+            after = listed.get((target.name, threat.title))
+            # `auto` has a net of its own, within its budget.
+            if after and not any(cell.traits.any_answer for cell in after):
                 images = max(cell.images for cell in after)
                 self.nets.append(
                     self._cell(target, threat, variant, self.experiment, images, after)
@@ -212,7 +214,7 @@ class ExperimentJobs:
 
     def _sample(self, target: Dependency[TargetSpec], threat: Threat) -> Dependency[str]:
         required = [self._model(name) for name in self.experiment.require or ()]
-        content = self.experiment.model_dump(include={"images", "balance", "offset"})
+        content = self.experiment.model_dump(include={"images", "take_fewer", "balance", "offset"})
         content["source_classes"] = threat.source_classes and sorted(threat.source_classes)
         content["except_class"] = None if isinstance(aim := threat.target_class, str) else aim
         others = [model.spec for model in required]

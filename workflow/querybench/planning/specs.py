@@ -53,6 +53,7 @@ class SampleSpec(StepSpec):
     target: TargetSpec
     require: list[ModelSpec]
     images: int
+    take_fewer: bool
     balance: bool | int
     offset: int
     source_classes: list[int] | None

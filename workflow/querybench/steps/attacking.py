@@ -26,13 +26,14 @@ from querybench.planning.sources import check_unchanged
 from querybench.steps.fingerprints import load_planned
 from querybench.steps.survivors import broken_before, fill_in
 from querybench.store.images import ImageFile
+from querybench.store.layout import pulse_file
 from querybench.store.nets import made_before
 from querybench.store.records import AttackSpec, Hashes, RunAs, Sample, ShardResult, Starts
 from querybench.store.shards import BEGUN, READY, Journal, Learnt, shard_places
 from querybench.support.digests import digest
 from querybench.support.errors import QuerybenchError, at
 from querybench.support.locations import SCRATCH
-from querybench.support.progress import reporting
+from querybench.support.progress import beating, reporting
 from querybench.support.replay import Replay
 from querybench.support.weights import weights_digest
 from querybench.versions import __version__
@@ -48,9 +49,10 @@ class Job:
     """A job's attack, models and images, loaded from its spec."""
 
     def __init__(self, spec: AttackSpec) -> None:
-        self.spec, threat = spec, spec.threat
+        threat = spec.threat
         self.attack = find_attack(spec.attack, spec.external, spec.adapt)
         self.sample, self.images = Sample.read(spec.sample), ImageFile.beside(spec.sample)
+        self.spec = spec.model_copy(update={"images": min(spec.images, self.images.count)})
         self.starts = Starts.read(spec.starts) if spec.starts else None
         self.target, *self.surrogates = map(load_planned, [spec.target.model, *spec.surrogates])
         for surrogate in self.surrogates:
@@ -99,6 +101,7 @@ class Job:
 def run_shard(spec: AttackSpec, output: Path) -> None:
     """Attack the shard's images that have no row yet, and then write `output`."""
     job, folder = Job(spec), output.parent
+    spec = job.spec
     check_unchanged(spec.sources)
     places, hashes = shard_places(folder.name, spec.images), job.hashes()
     if hashes.target != job.sample.weights_sha256:
@@ -148,7 +151,8 @@ def run_shard(spec: AttackSpec, output: Path) -> None:
 
         if job.target.runner and job.target.on_host and target.on_gpu:
             print(f"{folder.parent.name}: {ONNX_ON_CPU}", flush=True)
-        with reporting(folder.parent.name, len(places), state):
+        pulse = beating(pulse_file(folder), lambda: target.passes)
+        with reporting(folder.parent.name, len(places), state), pulse:
             until_trusted(partial(_attack_rest, job, models, journals, places), forget)
         record = _record(job, hashes, models)
         for path, each in reversed(specs.items()):

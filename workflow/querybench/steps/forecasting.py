@@ -74,6 +74,7 @@ class Stage:
 def forecast(spec: AttackSpec, images: int, seconds: float) -> Forecast:
     """At least `images` are tried. Stages that would take too long are like the last one tried."""
     clock, job = time.perf_counter(), Job(spec)
+    spec = job.spec
     stages = 1 + max(0, int(math.log(spec.budget / FEWEST_QUERIES, GROWTH)))
     budgets = [math.ceil(spec.budget / GROWTH**n) for n in reversed(range(stages))]
     with job.models() as models:

@@ -40,7 +40,7 @@ def make_sample(spec: SampleSpec, output: Path) -> None:
         wanted = np.isin(labels[order], spec.source_classes or labels)
         candidates = order[wanted & (labels[order] != spec.except_class)].tolist()
         check_fit(model, predictor, (candidates or order.tolist())[:fewest])
-        if len(candidates) < spec.images:
+        if len(candidates) < (1 if spec.take_fewer else spec.images):
             raise QuerybenchError(
                 f"the experiment asks for {spec.images} images, but data set {split.name!r} "
                 f"has only {len(candidates)} to choose from; lower `images`"
@@ -119,7 +119,7 @@ def _choose(predictors: list[Predictor], candidates: list[int], spec: SampleSpec
     for number, (label, group) in enumerate(kept):
         quota = len(range(number, count, len(kept)))
         picks.append(first_correct(predictors, group, quota))
-        if len(picks[-1]) < quota:
+        if len(picks[-1]) < (1 if spec.take_fewer else quota):
             who = f"model {spec.target.name!r}" + " with those it requires" * (len(predictors) > 1)
             where = f"class {label} of " if balance else ""
             raise QuerybenchError(

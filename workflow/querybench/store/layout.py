@@ -7,7 +7,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from querybench.models.spec import Fingerprint
 from querybench.support.errors import QuerybenchError
 from querybench.support.files import read_json
-from querybench.support.locations import RESULTS
+from querybench.support.locations import RESULTS, SCRATCH
 
 # By rule.
 FOLDERS = {
@@ -23,6 +23,11 @@ PENDING, PASSED = RESULTS / ".plans" / "pending", RESULTS / ".plans" / "passed"
 def latest_fingerprints() -> dict[str, Fingerprint]:
     found = read_json(LATEST) if LATEST.exists() else {}
     return {use: Fingerprint.model_validate(each) for use, each in found.items()}
+
+
+def pulse_file(shard: Path) -> Path:
+    """Where a shard at work says how far it has come."""
+    return SCRATCH / f"{shard.parent.name}-{shard.name}.pulse"
 
 
 def lock_results(folder: Path) -> BaseFileLock:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from querybench.core.images import Array
+from querybench.store.layout import PENDING
 from querybench.store.plan import PlannedCell, StoredPlan
 from querybench.store.records import Accuracy, Sample, ShardResult
 from querybench.store.shards import (
@@ -23,6 +24,7 @@ from querybench.store.shards import (
     shard_places,
 )
 from querybench.support.errors import QuerybenchError
+from querybench.support.locations import RESULTS
 from querybench.support.replay import Replay
 
 UNFINISHED: Row = {
@@ -207,12 +209,20 @@ class Results:
         self.jobs = self.references + self.nets + self.cells
         self.whole = all(cell.whole for cell in self.jobs)
 
+    @property
+    def superseded(self) -> bool:
+        """Whether a later run began, and ended before it could change the report."""
+        later = StoredPlan.read_if_whole(self.folder / PENDING.relative_to(RESULTS))
+        return bool(later and later != self.plan)
+
     def path(self, planned: str) -> Path:
         """Plans call the folder `results`, wherever it has been moved since."""
         return self.folder / planned.partition("/")[2]
 
     def _cell(self, info: PlannedCell) -> Cell:
         sample, shards, seeds = self._sample(info.sample), [], []
+        if sample and len(sample.indices) < info.images:
+            info = info.model_copy(update={"images": len(sample.indices)})
         for job in info.jobs:
             folders = [self.folder / job.folder / name for name in shard_names(job.shards)]
             records = {each: finished_shard(each, info, sample, self.check) for each in folders}

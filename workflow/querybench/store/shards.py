@@ -66,7 +66,8 @@ def finished_shard(
     Training a model again changes its weights, but not the names of its jobs' folders.
     """
     record = current_record(folder / "result.json", cell, sample, check)
-    return record if record and is_whole(folder, cell.images) else None
+    whole = record and sample and is_whole(folder, min(cell.images, len(sample.indices)))
+    return record if whole else None
 
 
 def current_record(

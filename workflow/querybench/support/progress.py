@@ -1,12 +1,32 @@
-"""A progress line now and then, which reads well in logs and beside other jobs."""
+"""How a job tells of its progress: a line now and then for people, and a file for programs."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 from tqdm import tqdm
+
+from querybench.support.files import write_json
+
+
+@contextmanager
+def repeating(work: Callable[[], object], every: float) -> Iterator[None]:
+    """On a thread, every so many seconds."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(every):
+            work()
+
+    (thread := threading.Thread(target=repeat, daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 @contextmanager
@@ -18,7 +38,7 @@ def reporting(
     every: float = 15,
 ) -> Iterator[None]:
     """`state` gives the amount done, and a remark. A line is printed `every` so many seconds."""
-    start, initial, ended = time.monotonic(), state()[0], threading.Event()
+    start, initial = time.monotonic(), state()[0]
 
     def show() -> None:
         done, remark = state()
@@ -26,13 +46,17 @@ def reporting(
         meter = partial(tqdm.format_meter, prefix=name, postfix=remark, **units)
         print(meter(done, total, time.monotonic() - start), flush=True)
 
-    def repeat() -> None:
-        while not ended.wait(every):
-            show()
-
-    threading.Thread(target=repeat, daemon=True).start()
-    try:
+    with repeating(show, every):
         yield
-        show()
-    finally:
-        ended.set()
+    show()
+
+
+def beating(path: Path, work: Callable[[], int]) -> AbstractContextManager[None]:
+    """Keeps in a file the `work` done since now, and the `seconds` that it took."""
+    start, before = time.monotonic(), work()
+
+    def beat() -> None:
+        with suppress(OSError):
+            write_json(path, {"work": work() - before, "seconds": time.monotonic() - start})
+
+    return repeating(beat, 2)

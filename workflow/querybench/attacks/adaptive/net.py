@@ -6,7 +6,7 @@ from querybench.attacks.adaptive.sparse_labels import shrink
 from querybench.attacks.scout.directions import PAPER
 from querybench.attacks.scout.labels import can_slide, slide
 from querybench.attacks.scout.scores import scout
-from querybench.authoring import Search, Task, attack
+from querybench.authoring import Array, Search, Task, attack
 
 # Scores get no more of the budget than this, as they may be lies.
 FOR_SCORES = 0.7
@@ -28,17 +28,20 @@ def safety_net(task: Task) -> Search:
     """Labels alone, which no change of the scores can blind. But noise and refusals hurt those
     most, so where they show, scores get a turn."""
     if task.ball.norm in ("l0", "patch"):
-        return (yield from on_labels(shrink(task)))
-    if can_slide(task):
+        yield from Stage(task, "shrink", on_labels(shrink(task))).up_to(1)
+    elif can_slide(task) or not task.labels_only:
         yield from refusals(task, lambda: _stages(task))
-    elif not task.labels_only:
-        yield from refusals(task, lambda: scout.search(task))
+
+
+def by_labels(task: Task, first: Array | None = None) -> Stage:
+    return Stage(task, "scout_label", on_labels(slide(task, task.setup.pixel_radius, first=first)))
 
 
 def _stages(task: Task) -> Search:
-    labels = Stage(on_labels(slide(task, task.setup.pixel_radius)))
+    labels, scores = by_labels(task), Stage(task, "scout", scout.search(task))
+    if not can_slide(task):
+        return (yield from scores.up_to(1))
     if not task.labels_only:
         yield from labels.until(lambda: task.random_target or task.least_step)
-        end = task.queries + FOR_SCORES * (task.budget - task.queries)
-        yield from Stage(scout.search(task)).until(lambda: task.queries >= end)
-    yield from labels.until(lambda: False)
+        yield from scores.up_to(FOR_SCORES + (1 - FOR_SCORES) * task.queries / task.budget)
+    yield from labels.up_to(1)

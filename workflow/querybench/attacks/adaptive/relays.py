@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from querybench.authoring import Array, Probes, Query, Search, State, Subroutine
+from querybench.authoring import Array, Probes, Query, Search, State, Subroutine, Task
 
 type Asking[R] = Callable[[R], Subroutine[Any]]
 
 
-def relayed(search: Search, query: Asking[Query], probes: Asking[Probes]) -> Search:
+def relayed(search: Search, query: Asking[Query], probes: Asking[Probes] | None = None) -> Search:
     """Has its queries and probes answered in these ways. Its state no longer fixes what follows."""
     answer = None
     while True:
@@ -19,7 +19,7 @@ def relayed(search: Search, query: Asking[Query], probes: Asking[Probes]) -> Sea
             return
         if isinstance(request, Query):
             answer = yield from query(request)
-        elif isinstance(request, Probes):
+        elif probes and isinstance(request, Probes):
             answer = yield from probes(request)
         else:
             answer = None if isinstance(request, State) else (yield request)
@@ -46,15 +46,23 @@ def on_labels(search: Search) -> Search:
 
 @dataclass
 class Stage:
-    """A search that can be left, and taken up again."""
+    """A search that can be left, and taken up again. It may change its `name` in `task.stage`."""
 
+    task: Task
+    name: str
     search: Search
     answer: Any = None
 
     def until(self, enough: Callable[[], object]) -> Search:
+        self.task.stage = self.name
         while not enough():
             try:
                 request = self.search.send(self.answer)
             except StopIteration:
                 return
+            self.name = self.task.stage
             self.answer = yield request
+
+    def up_to(self, share: float) -> Search:
+        """Until so much of the budget is spent, by all stages together."""
+        return self.until(lambda: self.task.queries >= share * self.task.budget)

@@ -58,10 +58,14 @@ def slide(
     step: float = STEP,
     jitter: float = 1.0,
     sources: Sources = "all",
+    first: Array | None = None,
 ) -> Search:
-    """Radii are root mean squares under l2, and shrink to no less than `least`."""
+    """Radii are root mean squares under l2, and shrink to no less than `least`.
+
+    `first` is an adversarial image to begin at.
+    """
     walk, rng = _Walk(task, jitter), task.noise.rng
-    offset, radius = yield from walk.begin()
+    offset, radius = yield from walk.begin(first)
     odds = GUIDED if task.surrogates and sources != "image" else {}
     odds = odds if odds and sources == "surrogate" else odds | OWN
     kinds, limits = [*odds], np.cumsum([*odds.values()])
@@ -133,15 +137,15 @@ class _Walk:
         )
         return (yield from self.scouting.direction(kind, point, goal, radius * self.root))
 
-    def begin(self) -> Subroutine[tuple[Array, float]]:
+    def begin(self, first: Array | None) -> Subroutine[tuple[Array, float]]:
         """An adversarial offset near the boundary, and its radius."""
         task, start = self.task, self.task.start
         reach = math.inf if start is None else self._size(start - task.image)
-        offset = (
-            (yield from self._transferred(0.3 if start is None else reach))
-            if task.surrogates
-            else None
-        )
+        offset = None if first is None else first - task.image
+        if offset is not None:
+            yield from self._meet_surrogates(self._size(offset))
+        elif task.surrogates:
+            offset = yield from self._transferred(0.3 if start is None else reach)
         if offset is None and not task.targeted:
             offset = yield from self._stumbled(reach)
         if offset is None:
@@ -150,13 +154,17 @@ class _Walk:
         radius = yield from narrow(task, lambda each: self.at(offset, each), 0, far, far / 32)
         return self.kept(offset if self.round else RESERVE * offset, radius), radius
 
+    def _meet_surrogates(self, radius: float) -> Subroutine[None]:
+        if self.task.surrogates:
+            yield from self.scouting.begin(self.task.cross_entropy, radius * self.root)
+
     def _size(self, offset: Array) -> float:
         return length(offset) / self.root if self.round else float(np.abs(offset).max())
 
     def _transferred(self, reach: float) -> Subroutine[Array | None]:
         """The surrogate's examples at growing radii, until one works."""
         task, scouting, radius, point = self.task, self.scouting, 0.002, self.task.image
-        yield from scouting.begin(task.cross_entropy, radius * self.root)
+        yield from self._meet_surrogates(radius)
         while radius < reach:
             for _ in range(3):
                 step = unit(task.ball.steepest(scouting.heading)) * (0.4 * radius * self.root)

@@ -69,6 +69,7 @@ def scout(
                 break
     # Such scores tell no more than labels do.
     del search
+    task.stage = "scout_label"
     yield from on_labels(slide(task, task.setup.pixel_radius, jitter=jitter, sources=sources))
 
 

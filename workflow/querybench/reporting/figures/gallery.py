@@ -58,14 +58,14 @@ def _example(results: Results, cell: Cell, number_of_row: int) -> Example:
         f"{cell.attack} on {cell.target}, {name}: distance {number(row['distance'])} "
         f"after {queries:,} {'query' if queries == 1 else 'queries'}",
         [
-            (_picture(clean), f"clean: {cell.class_name(row['label'])}"),
-            (_picture(0.5 + factor * change), f"change \N{MULTIPLICATION SIGN} {number(factor)}"),
-            (_picture(adversarial), f"taken for: {cell.class_name(row['adversarial_class'])}"),
+            (as_address(clean), f"clean: {cell.class_name(row['label'])}"),
+            (as_address(0.5 + factor * change), f"change \N{MULTIPLICATION SIGN} {number(factor)}"),
+            (as_address(adversarial), f"taken for: {cell.class_name(row['adversarial_class'])}"),
         ],
     )
 
 
-def _picture(image: Array) -> str:
+def as_address(image: Array) -> str:
     picture = as_picture(image)
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     file = io.BytesIO()

@@ -14,6 +14,7 @@ from querybench.reporting.statistics.measures import together
 from querybench.store.results import Cell, Results, grouped
 
 FAR_APART, NET_MATTERS, FLAT_SHARE = 0.1, 0.05, 0.25
+MOST_IMAGES = 10**6
 
 
 class Survival(NamedTuple):
@@ -22,20 +23,20 @@ class Survival(NamedTuple):
 
 
 def survival(
-    cells: Sequence[Cell], budget: float = math.inf, nets: Sequence[Cell] = ()
+    cells: Sequence[Cell], budget: float = math.inf, more: Sequence[Cell] = ()
 ) -> Survival | None:
     """Images that an attack did not run on would dilute it. So take each attack's images and
-    seeds in turn, with all attacks on them, and keep the lowest figure. Safety `nets` have only
-    the images that the others left, so they get no turn.
+    seeds in turn, with all attacks on them, and keep the lowest figure. `more` cells, such as
+    safety nets, add what they broke, but get no turn.
 
     An image that any attack left unfinished has not withstood, but the interval allows for that.
     Nor has one for which a defence `misled` its attacker, though there is no example to show.
     """
     if not (done := [cell for cell in cells if cell.done]):
         return None
-    needed, figures = together([*done, *(net for net in nets if net.done)]), []
-    misled = [key for cell in (*cells, *nets) if cell.budget <= budget for key in cell.misled]
-    unfinished = [key for cell in (*cells, *nets) for key in cell.unfinished]
+    needed, figures = together([*done, *(cell for cell in more if cell.done)]), []
+    misled = [key for cell in (*cells, *more) if cell.budget <= budget for key in cell.misled]
+    unfinished = [key for cell in (*cells, *more) for key in cell.unfinished]
     for cell in done:
         keys = cell.keys.union(cell.unfinished) if cell.unfinished else cell.keys
         own = needed.reindex(keys, fill_value=np.inf).to_numpy()
@@ -59,13 +60,31 @@ def surviving(clean: tuple[int, int] | None, unbroken: float, attacked: int) -> 
     return Estimate(clean[0] / clean[1] * unbroken, right[0] * held[0], right[1] * held[1])
 
 
+def images_to_decide(
+    clean: float | None, seen: int, left: float, attacked: int, least: float
+) -> int | None:
+    """How many attacked images would move the interval off a threshold, were the shares to stay."""
+    count = attacked
+    while (count := math.ceil(1.05 * count)) <= MOST_IMAGES:
+        total = max(seen, count)
+        right = None if clean is None else (round(clean * total), total)
+        _, low, high = surviving(right, left / (clean or 1), count)
+        if (low or 0) >= least or (high or 1) < least:
+            return count
+    return None
+
+
 @dataclass
 class Verdict:
-    """One target under one threat. `cells` are the attacks that were listed."""
+    """One target under one threat. `cells` are the attacks that were listed.
+
+    What was broken at the `smaller` radii of the same threat is broken at this one too.
+    """
 
     cells: list[Cell]
     references: list[Cell]
     nets: list[Cell]
+    smaller: Sequence["Verdict"] = ()
 
     def __post_init__(self) -> None:
         self.black_box = [cell for cell in self.cells if cell.sees != "white box"]
@@ -73,19 +92,30 @@ class Verdict:
 
     @cached_property
     def left(self) -> Survival | None:
-        return survival(self.black_box, nets=self.nets)
+        return survival(self.black_box, more=self.beside)
+
+    @property
+    def beside(self) -> list[Cell]:
+        """The black-box jobs that count besides the listed ones."""
+        return self.nets + [cell for each in self.smaller for cell in each.black_box + each.nets]
+
+    @property
+    def whole(self) -> bool:
+        every = (self, *self.smaller)
+        return all(c.whole for each in every for c in each.cells + each.references + each.nets)
 
     @cached_property
     def left_by_listed(self) -> Survival | None:
-        return survival(self.black_box)
+        return survival(self.black_box, more=[c for each in self.smaller for c in each.black_box])
 
     @property
     def net_ran(self) -> bool:
-        return bool(self.nets) and all(net.whole for net in self.nets)
+        nets = self.nets + [cell for cell in self.cells if cell.traits.any_answer]
+        return bool(nets) and all(net.whole for net in nets)
 
     @cached_property
     def reference(self) -> Survival | None:
-        return survival(self.white_box)
+        return survival(self.white_box, more=[c for each in self.smaller for c in each.white_box])
 
     @property
     def unlabelled(self) -> bool:
@@ -165,7 +195,6 @@ class Verdict:
     def row(self) -> dict[str, Any]:
         """The columns of verdict.csv."""
         first, left = self.cells[0], self.left
-        whole = all(cell.whole for cell in self.cells + self.references + self.nets)
         value, low, high = left.accuracy if left else (None, None, None)
         finished = [cell.all_rows for cell in self.black_box + self.nets if cell.seeds]
         return {
@@ -173,7 +202,7 @@ class Verdict:
             **first.goal.model_dump(include={"norm", "epsilon", "targeted"}),
             "budget": first.budget,
             "images": left.images if left else 0,
-            "status": "done" if whole and (left or not self.black_box) else "partial",
+            "status": "done" if self.whole and (left or not self.black_box) else "partial",
             "clean_accuracy": self.clean_accuracy,
             "surviving_accuracy": value,
             "surviving_low": low,
@@ -194,4 +223,11 @@ def verdicts(results: Results, by_sample: bool = False) -> list[Verdict]:
 
     references, nets = grouped(results.references, key), grouped(results.nets, key)
     listed = grouped(results.cells, key).items()
-    return [Verdict(cells, references.get(k, []), nets.get(k, [])) for k, cells in listed]
+    found = [Verdict(cells, references.get(k, []), nets.get(k, [])) for k, cells in listed]
+    sweeps: dict[tuple[str, ...], list[Verdict]] = {}
+    for verdict in sorted(found, key=lambda each: each.cells[0].goal.epsilon):
+        (target, _, *whose), goal = key(first := verdict.cells[0]), first.goal
+        sweep = sweeps.setdefault((target, goal.model_dump_json(exclude={"epsilon"}), *whose), [])
+        verdict.smaller = [*sweep]
+        sweep.append(verdict)
+    return found

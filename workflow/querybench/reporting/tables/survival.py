@@ -65,7 +65,7 @@ def _row(verdict: Verdict, budgets: list[int]) -> list[Entry]:
         return [clean, *[none] * (1 + len(budgets)), reference, none]
     done = [cell for cell in verdict.black_box if cell.done]
     longest = max(cell.budget for cell in done)
-    figures = [survival(done, b, verdict.nets) if b <= longest else None for b in budgets]
+    figures = [survival(done, b, verdict.beside) if b <= longest else None for b in budgets]
     left = [shown(figure and figure.accuracy, percent) for figure in figures]
     lack = "unfinished" if any(cell.cut_short for cell in verdict.black_box) else "missing"
     lacking = f"{gaps} of {len(verdict.black_box)} attacks {lack}" * (gaps > 0)

@@ -9,7 +9,6 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
-from querybench.attacks.adapter import external
 from querybench.attacks.adaptive.wrapping import adapted
 from querybench.attacks.registry import find_attack
 from querybench.authoring import Attack
@@ -34,8 +33,6 @@ from querybench.store.results import typed
 from querybench.support.errors import QuerybenchError, at
 from querybench.support.values import Count, Strict, Whole, listed, readable_errors
 
-__all__ = ["Result", "Service", "external", "run_attack"]
-
 
 @dataclass(frozen=True)
 class Result:
@@ -43,7 +40,7 @@ class Result:
 
     `table` has a row for each image, in input order. `examples` holds the clean image where none
     was found. `curves` has each new smallest distance with its query number. The target saw
-    `check_passes` images besides the queries sent.
+    `check_passes` images besides the queries sent. `correct` says which clean images it got right.
     """
 
     table: pd.DataFrame
@@ -53,6 +50,7 @@ class Result:
     settings: dict[str, Any]
     random_target: bool
     model_seconds: float
+    correct: Array
 
 
 class _Sizes(Strict):
@@ -104,11 +102,11 @@ def run_attack(
         refuse_bare(network, "Give a module or a function that applies the `mean` and `std` first")
     device = usable(device or _device_for(target, images))
     images, count = _images(images, "images"), len(images)
-    labels = as_classes(_array(labels), count, "labels")
-    indices = as_classes(range(count) if indices is None else _array(indices), count, "indices")
+    labels = as_classes(as_array(labels), count, "labels")
+    indices = as_classes(range(count) if indices is None else as_array(indices), count, "indices")
     aims = None
     if target_classes is not None:
-        aims = _array(target_classes)
+        aims = as_array(target_classes)
         aims = as_classes(aims if aims.ndim else aims.repeat(count), count, "target_classes")
         if (aims == labels).any():
             raise QuerybenchError("a target class is the image's own label")
@@ -161,15 +159,16 @@ def run_attack(
         settings=resolved,
         random_target=models.target.random,
         model_seconds=models.model_seconds,
+        correct=np.array([outcome.correct for outcome in outcomes]),
     )
 
 
-def _array(values: Any) -> Array:
+def as_array(values: Any) -> Array:
     return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
 
 
 def _images(values: Any, name: str) -> Array:
-    images = _array(values)
+    images = as_array(values)
     if images.ndim != 4 or not images.size or (images.shape[1] > 4 and images.shape[3] in (1, 3)):
         raise QuerybenchError(f"{name} must have shape N x C x H x W, not {images.shape}")
     check_range(images)
