@@ -84,7 +84,8 @@ def measure(given: Namespace, case: Case) -> str:
     keys: dict[str, Any] = {"norm": case.norm, "epsilon": case.epsilon, "budget": case.budget}
     keys |= {"surrogate": case.surrogate and known.model(case.surrogate), "batch_size": 32}
     forms: dict[str | None, Any] = {"labels": (), "http": (), "top_5": {"kind": "top_k", "k": 5}}
-    keys["defence"], target = forms.get(case.form, case.form), model
+    keys["defence"] = forms.get(case.form, case.form)
+    target: Any = model
     if case.form in ("labels", "http"):
         target = served(model) if case.form == "http" else lambda x: model(x).argmax(dim=1)
     broken, seconds = {}, {}
@@ -130,7 +131,7 @@ def main() -> None:
     with ProcessPoolExecutor(usable_cpus(), get_context("spawn")) as pool:
         names = {pool.submit(measure, given, CASES[name]): name for name in given.cases}
         for done in as_completed(names):
-            print(f"{names[done]}: {done.exception() or done.result()}", flush=True)
+            print(f"{names[done]}: {done.result()}", flush=True)
 
 
 if __name__ == "__main__":

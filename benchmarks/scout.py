@@ -107,11 +107,15 @@ def measure(given: Namespace, part: str, setting: Setting, norm: str) -> str:
     count = min(setting.images, given.images or setting.images)
     target, (images, labels) = known.model(setting.target), known.images(*setting[:2], count)
     surrogate = known.model(setting.surrogate) if setting.surrogate else None
-    keys = {"norm": norm, "epsilon": RADII[setting.dataset][norm] * setting.scale, "batch_size": 32}
+    keys: dict[str, Any] = {
+        "norm": norm,
+        "epsilon": RADII[setting.dataset][norm] * setting.scale,
+        "batch_size": 32,
+    }
 
     def attack(name: str, images: Array, labels: Array, **more: Any) -> pd.DataFrame:
         guide = surrogate if name.endswith("+") else None
-        own = (
+        own: dict[str, Any] = (
             keys
             | {"budget": setting.budget, "targeted": setting.targeted, "surrogate": guide}
             | more
@@ -182,7 +186,7 @@ def main() -> None:
     with ProcessPoolExecutor(usable_cpus(), get_context("spawn")) as pool:
         parts = {pool.submit(measure, given, *case): case[0] for case in cases}
         for done in as_completed(parts):
-            print(f"{parts[done]}: {done.exception() or done.result()}", flush=True)
+            print(f"{parts[done]}: {done.result()}", flush=True)
 
 
 if __name__ == "__main__":

@@ -120,4 +120,4 @@ def test_auto_keeps_to_scores_only_while_they_are_honest(defence):
         for name in ("auto", "scout", "scout_label")
     )
     assert table["success"].sum() >= max(each["success"].sum() for each in singles) - 1 > 3
-    assert (table["stage"] == "scout_label").any() == bool(defence)
+    assert table["stage"].isin(["adba", "scout_label"]).any() == bool(defence)

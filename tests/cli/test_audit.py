@@ -44,6 +44,7 @@ def test_one_command_gives_a_verdict_a_gate_and_a_config_that_repeats_it(here):
     assert gate.startswith("FAIL") and set(project.table()["stage"].dropna()) <= {
         "scout",
         "scout_label",
+        "adba",
     }
     assert project.table()["queries"].max() == 60 and len([*RESULTS.glob("jobs/*")]) == 2
     assert "54 of 54" not in so_far() and f"{verdict['surviving_accuracy']:.1%}" in so_far()
@@ -130,7 +131,7 @@ def test_compare_counts_what_a_model_gets_wrong_as_broken(here, capsys):
         compare(old, new)
 
 
-@pytest.mark.parametrize(("norm", "epsilon"), [("l2", 0.6), ("linf", 0.07)])
+@pytest.mark.parametrize(("norm", "epsilon"), [("l2", 0.6), ("linf", 18 / 255)])
 def test_exported_files_fool_the_model_inside_the_ball(here, norm, epsilon):
     threat = {"norm": norm, "epsilon": epsilon}
     project = Project(here).create(attacks=["scout_label", "auto"], threats=threat, budget=200)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from querybench.attacks.adaptive.honesty import scores_lie
 from querybench.attacks.adaptive.net import by_labels
 from querybench.attacks.adaptive.refusals import refusals
 from querybench.attacks.adaptive.relays import Stage, on_labels, relayed
@@ -13,13 +14,12 @@ from querybench.attacks.scout.labels import can_slide
 from querybench.attacks.scout.scores import scout
 from querybench.authoring import Array, Query, Search, Subroutine, Task, attack, clip
 
-# At these shares of the budget, scores must show that they lead towards the boundary.
-CHECKS, DOUBTS = (0.05, 0.12, 0.25, 0.5, 0.85), 2
-# The boundary may lie so much further out than the scores foretell, and at most so many radii.
-SLACK, FURTHEST = 1.5, 12.0
-# Scores keep the last share of the budget if they put the boundary within so many radii.
-CLOSE = 1.2
-FOR_SIGNS, FOR_SPARSE = 0.0, 0.8
+# At these shares of the budget, but not before so many queries, the scores are checked.
+CHECKS, FIRST_CHECK = (0.04, 0.3), 20
+# Scores get so much of the budget; or all, if they put the boundary within so many radii.
+FOR_SCORES, CLOSE = 0.85, 1.5
+# ADBA finds a start under linf sooner than random directions do.
+FOR_SIGNS = 0.12
 
 
 @attack(
@@ -35,7 +35,7 @@ FOR_SIGNS, FOR_SPARSE = 0.0, 0.8
     paper="This project; see docs/audit.md",
 )
 def auto(task: Task) -> Search:
-    """Scores for as long as labels bear them out, and then labels alone."""
+    """Scores for as long as they can be believed, and then labels alone."""
     if task.ball.norm in ("l0", "patch"):
         yield from _sparse(task)
     elif can_slide(task) or not task.labels_only:
@@ -43,45 +43,52 @@ def auto(task: Task) -> Search:
 
 
 def _sparse(task: Task) -> Search:
-    """Scores that have never moved get no more of the budget."""
     if not task.labels_only:
         best = _Best(task)
         search = sparse_rs.search(task, **sparse_rs.resolve({}, task.setup))
         scores = Stage(task, "sparse_rs", best.watching(search))
-        yield from scores.up_to(CHECKS[1])
-        yield from scores.up_to(FOR_SPARSE if best.lead > best.clean else 0)
+        yield from scores.up_to(CHECKS[-1])
+        yield from scores.up_to(FOR_SCORES if best.lead > best.clean else 0)
     yield from Stage(task, "shrink", on_labels(shrink(task))).up_to(1)
 
 
 def _in_a_ball(task: Task) -> Search:
     beyond = None if task.labels_only else (yield from _by_scores(task))
     plain = not (task.targeted or task.random_target or task.setup.quantize or task.surrogates)
-    if FOR_SIGNS and plain and task.ball.norm == "linf" and beyond is None:
-        signs = Stage(task, "adba", on_labels(adba.search(task)))
-        yield from signs.up_to(task.queries / task.budget + FOR_SIGNS)
+    if plain and task.ball.norm == "linf" and beyond is None:
+        beyond = yield from _by_signs(task)
     yield from by_labels(task, beyond).up_to(1)
 
 
 def _by_scores(task: Task) -> Subroutine[Array | None]:
     """Returns an adversarial image outside the ball for labels to go on from, if it has one."""
-    best, doubts, beyond = _Best(task), 0, None
+    best = _Best(task)
     scores = Stage(task, "scout", best.watching(scout.search(task)))
     for share in CHECKS:
-        yield from scores.up_to(share)
-        if scores.name != "scout" or not can_slide(task):
-            break  # It has turned to labels by itself, or cannot.
-        beyond = clip(task.image + min(SLACK * best.reach, FURTHEST) * (best.image - task.image))
-        if task.is_adversarial((yield Query(beyond)).argmax()):
-            doubts = 0
-        else:
-            beyond, doubts = None, doubts + (not task.refused[0])
-        if doubts == DOUBTS:
+        yield from scores.up_to(max(share, FIRST_CHECK / task.budget))
+        if scores.name == "scout" and can_slide(task) and (yield from scores_lie(task, best.image)):
             return None
-    else:
-        if beyond is None or best.reach > CLOSE:
-            return beyond
-    yield from scores.up_to(1)
-    return None
+    yield from scores.up_to(FOR_SCORES)
+    if scores.name != "scout" or best.reach <= CLOSE or not can_slide(task):
+        yield from scores.up_to(1)
+    beyond = clip(task.image + 2 * min(best.reach, 4) * (best.image - task.image))
+    return beyond if task.is_adversarial((yield Query(beyond)).argmax()) else None
+
+
+def _by_signs(task: Task) -> Subroutine[Array | None]:
+    """Returns the nearest adversarial image that ADBA finds in its share."""
+    nearest: tuple[float, Array | None] = np.inf, None
+
+    def query(request: Query) -> Subroutine[Array]:
+        nonlocal nearest
+        scores = yield request
+        for image in clip(request.images)[task.is_adversarial(scores.argmax(axis=1))]:
+            nearest = min(nearest, (task.ball.distance(image), image), key=lambda each: each[0])
+        return scores
+
+    signs = Stage(task, "adba", relayed(on_labels(adba.search(task)), query))
+    yield from signs.up_to(FOR_SIGNS + (1 - FOR_SIGNS) * task.queries / task.budget)
+    return nearest[1]
 
 
 class _Best:
@@ -99,7 +106,7 @@ class _Best:
     def reach(self) -> float:
         """How many times as far as this query the boundary lies, if the scores tell the truth."""
         gain = self.lead - self.clean
-        return max(1.0, -self.clean / gain) if gain > 0 else FURTHEST
+        return max(1.0, -self.clean / gain) if gain > 0 else np.inf
 
     def watching(self, search: Search) -> Search:
         def query(request: Query) -> Subroutine[Array]:
