@@ -186,7 +186,7 @@ def main() -> None:
     with ProcessPoolExecutor(usable_cpus(), get_context("spawn")) as pool:
         parts = {pool.submit(measure, given, *case): case[0] for case in cases}
         for done in as_completed(parts):
-            print(f"{parts[done]}: {done.result()}", flush=True)
+            print(f"{parts[done]}:", done.result(), flush=True)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def test_one_command_gives_a_verdict_a_gate_and_a_config_that_repeats_it(here):
     [
         ("a/net.onnx", {"net": {"onnx": "a/net.onnx"}}),
         ("resnet20.pt2", {"resnet20_": {"exported": "resnet20.pt2"}}),
-        ("nets.py:build", {"build": {"module": "nets.py:build"}}),
+        ("nets.py:build", {"nets": {"module": "nets.py:build"}}),
         ("torchvision:resnet50", {"resnet50": {"torchvision": "resnet50"}}),
         ("microsoft/resnet-50", {"resnet-50": {"transformers": "microsoft/resnet-50"}}),
         ("timm/resnet18.a1_in1k", {"resnet18.a1_in1k": {"timm": "resnet18.a1_in1k"}}),
@@ -91,6 +91,11 @@ def test_flags_become_keys(here):
         ("so lower `images`", "so lower --images"),
         ("models.net.std[0]: bad", "--std: bad"),
         ("experiments.audit.threats[0]: too far", "--epsilon: too far"),
+        (
+            "experiments.audit.targets: models.a: a `url` needs a `protocol`",
+            "--model: a URL needs a --protocol",
+        ),
+        ("experiments.audit.dataset: datasets.a.split: none", "--split: none"),
         ("give `columns`", "give `columns` (Keys in backticks go in a --configfile.)"),
     ],
 )
@@ -123,6 +128,9 @@ def test_compare_counts_what_a_model_gets_wrong_as_broken(here, capsys):
     assert (compare(old, new), compare(new, old), compare(old, old)) == (3, 0, 0)
     out = capsys.readouterr().out
     assert all(word in out for word in ("CLEARLY WEAKER", "clearly stronger", "Change: +0.0"))
+    assert "differs" not in out
+    compare(old, finished(project, "longer", threats=small, budget=50))
+    assert "The budget differs: 40 before, 50 now" in capsys.readouterr().out
     with pytest.raises(QuerybenchError, match="no threat in common"):
         compare(old, finished(project, "other"))
     plan = yaml.safe_load((new / "plan.json").read_text())

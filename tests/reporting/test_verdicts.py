@@ -9,6 +9,7 @@ import pytest
 
 from generated import write_results
 from querybench.reporting.aggregate import write_tables
+from querybench.reporting.statistics.verdicts import verdicts
 from querybench.reporting.tables import survival
 from querybench.store.results import Results
 from reports import L2, entries, stored
@@ -30,6 +31,13 @@ def test_the_columns():
         "clean_accuracy": 0.8, "surviving_accuracy": 0.4, "whitebox_accuracy": 0.2, "queries": 255,
     }  # fmt: skip
     assert found["surviving_low"] < 0.4 < found["surviving_high"]
+
+
+def test_a_figure_that_was_still_falling_is_told():
+    falling, flat = (
+        verdicts(stored({"square": [5, last, inf, inf]}))[0].still_falling() for last in (80, 50)
+    )
+    assert "60.0% after 50 queries" in falling and not flat
 
 
 def test_an_attack_on_fewer_images_is_not_diluted():

@@ -16,6 +16,7 @@ from querybench.models.services.service import Service
 from querybench.planning.experiments import REFERENCE, REFERENCE_STEPS
 from querybench.reporting.figures.gallery import as_address
 from querybench.reporting.statistics.intervals import Estimate, share_bounds
+from querybench.reporting.statistics.verdicts import FAR_APART
 from querybench.reporting.tables.headline import Headline
 from querybench.support.errors import QuerybenchError
 
@@ -74,6 +75,8 @@ def audit(
     threat = Threat.model_validate({k: v for k, v in options.items() if k in Threat.model_fields})
     clean = float(found.correct.mean())
     lines = Headline("The model", threat.title, budget, clean, count, left, count, white).lines()
+    if white is not None and left.value - white >= FAR_APART:
+        lines.append("The model is weaker than the black-box figure suggests; try a larger budget.")
     broken = found.table[found.table["success"] & found.correct & (found.table["queries"] > 0)]
     stages = (f"{name} {n:,}" for name, n in broken["stage"].value_counts().items())
     lines.append(f"Images broken by each stage: {', '.join(stages) or 'none'}.")

@@ -9,7 +9,7 @@ from typing import Any
 from querybench.cli.flags import add_flags
 from querybench.config.limits import check_command
 from querybench.steps.allocation import usable_cpus
-from querybench.support.errors import QuerybenchError, exit_with_message
+from querybench.support.errors import QuerybenchError, exit_with_message, unknown
 from querybench.support.locations import RESULTS, WORKFLOW
 from querybench.versions import __version__
 
@@ -20,7 +20,10 @@ def main() -> None:
             check_command(sys.argv[2:])
         command = snakemake_command(sys.argv[2:])
         os.execv(command[0], command)
-    arguments = _parser().parse_args()
+    arguments, strange = (parser := _parser()).parse_known_args()
+    if strange:
+        flags = (f"--{key.replace('_', '-')}" for key in vars(arguments) if key != "command")
+        parser.exit(2, f"Error: {unknown('argument', strange[0], flags)}\n")
     with exit_with_message():
         code = _act(arguments)
     sys.exit(code)

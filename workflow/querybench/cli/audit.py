@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,7 +23,7 @@ from querybench.store.results import Results
 from querybench.support.errors import QuerybenchError, at
 from querybench.support.locations import RESULTS
 from querybench.support.progress import repeating
-from querybench.support.secrets import masked
+from querybench.support.secrets import concealed, masked
 from querybench.support.values import readable_errors
 
 LAST_LINES = 20
@@ -46,11 +46,21 @@ def audit(
     if not (headline := Headline.of(verdict)):
         print("No image could be tested; the report says why.")
         return PASSED if least is None else UNDECIDED
-    for remark in filter(None, [verdict.remark(), *verdict.doubts()]):
+    remarks = [*_notes(given, config), verdict.remark(), verdict.still_falling(), *verdict.doubts()]
+    for remark in filter(None, remarks):
         print(textwrap.fill(remark, 100), end="\n\n")
     code, reason = (PASSED, "") if least is None else headline.gate(least)
     print(*headline.lines(), f"{reason} Report: {RESULTS / 'report.html'}".strip(), sep="\n")
     return code
+
+
+def _notes(given: argparse.Namespace, config: Mapping[str, Any]) -> Iterator[str]:
+    """What the flags left unsaid."""
+    bare = re.search(r"\.(onnx|pt2|py:\w+)$", given.model, re.IGNORECASE)
+    if bare and not (given.mean or given.std or given.range):
+        yield "With no --mean, --std or --range, the model was given plain pixels from 0 to 1."
+    if names := ", ".join(concealed(config)[1]):
+        yield f"No secret is stored. For `export`, `verify` or a repeat, set {names}."
 
 
 def _run(config: Mapping[str, Any], command: Callable[[list[str]], list[str]]) -> None:

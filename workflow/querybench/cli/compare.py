@@ -34,8 +34,9 @@ def compare(old: Path, new: Path) -> int:
             f"{percent(found.old)} before, {percent(found.new)} now, on {found.images:,} images."
             f"\n  Change: {value:+.1f} points (95% interval {low:+.1f} to {high:+.1f})."
         )
-        if _attacks(partner) != _attacks(verdict):
-            print("  The runs used different attacks or surrogates, which may explain a change.")
+        for what, (then, now) in _conditions(partner, verdict).items():
+            if then != now:
+                print(f"  {what} differs: {then} before, {now} now.")
     return FAILED if weaker else PASSED
 
 
@@ -67,5 +68,18 @@ def _name(verdict: Verdict) -> str:
     return f"{first.target} on {first.dataset} under {first.threat}"
 
 
-def _attacks(verdict: Verdict) -> set[tuple[str, int]]:
-    return {(c.traits.name, len(c.info.surrogates)) for c in verdict.black_box + verdict.nets}
+def _conditions(*both: Verdict) -> dict[str, list[str]]:
+    """What may explain a change, or cast doubt on it."""
+
+    def of(verdict: Verdict) -> dict[str, str]:
+        cells, white = verdict.black_box + verdict.nets, verdict.reference
+        return {
+            "The budget": f"{max(cell.budget for cell in cells):,}",
+            "What the attacker is told": "labels" if cells[0].sample.labels_only else "scores",
+            "The list of attacks": " ".join(sorted({cell.traits.name for cell in cells})),
+            "The number of surrogates": str(max(len(cell.info.surrogates) for cell in cells)),
+            "The white-box figure": percent(white.accuracy.value) if white else "none",
+        }
+
+    found = [*map(of, both)]
+    return {what: [each[what] for each in found] for what in found[0]}

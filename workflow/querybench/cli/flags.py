@@ -44,7 +44,9 @@ DATA = {
 }
 OTHERS = ("norm", "epsilon", "targeted", "budget", "images", "seed", "surrogate", "defence")
 FLAGS = {key: key for key in (*MODEL, *SERVICE, *DATA, *OTHERS)} | {"headers": "header"}
-FLAGS |= {"path": "data", "dataset": "data", "url": "model", "onnx": "model", "module": "model"}
+FLAGS |= {"path": "data", "dataset": "data"}
+# Keys that --model stands for, in plain words.
+SOURCES = {"url": "URL", "onnx": "ONNX", "exported": "exported", "module": "function"}
 ZOOS = ("timm", "torchvision", "transformers", "robustbench")
 
 
@@ -87,6 +89,7 @@ def as_config(given: argparse.Namespace, base: Mapping[str, Any]) -> dict[str, A
                 r"\s*,\s*" if key == "classes" else r"[\s,x]+", values[key].strip("[]() ")
             )
             values[key] = parts if len(parts) > 1 else values[key]
+    _check(values)
     keys = {key: values[key] for key in (*MODEL, *SERVICE) if key in values}
     keys |= {"headers": dict(map(_header, given.header))} if given.header else {}
     with at("--model"):
@@ -106,6 +109,17 @@ def as_config(given: argparse.Namespace, base: Mapping[str, Any]) -> dict[str, A
     return config | {"experiments": {EXPERIMENT: own}, "run": [EXPERIMENT]}
 
 
+def _check(values: Mapping[str, Any]) -> None:
+    """Slips that would otherwise be found late, or be told of under another flag."""
+    for key in ("checkpoint", "classes", "labels"):
+        path = Path(values[key] if isinstance(values.get(key), str) else "").expanduser()
+        if path.suffix and "*" not in str(path) and not path.exists():
+            raise QuerybenchError(f"{_flag(key)}: {path} does not exist")
+    for key in ("mean", "std"):
+        if isinstance(values.get(key), list) and len(values[key]) == 2:
+            raise QuerybenchError(f"{_flag(key)} takes one number, or one for each of R,G,B")
+
+
 def _header(text: str) -> tuple[str, str]:
     name, colon, value = text.partition(":")
     if not colon:
@@ -122,6 +136,7 @@ def _add_model(config: dict[str, Any], text: str, keys: dict[str, Any]) -> str:
         config["models"] |= {text: known[text] | keys} if keys else {}
         return text
     source, name = _source(text, known)
+    name = Path(keys["checkpoint"]).stem if "checkpoint" in keys else name
     while name in known:
         name += "_"
     config["models"][name] = source | keys
@@ -133,7 +148,7 @@ def _source(text: str, known: Mapping[str, Any]) -> tuple[dict[str, str], str]:
     if re.match(r"https?://", text, re.IGNORECASE):
         return {"url": text}, "service"
     if prefix:
-        return ({prefix: rest} if prefix in ZOOS else {"module": text}), rest
+        return ({prefix: rest}, rest) if prefix in ZOOS else ({"module": text}, Path(prefix).stem)
     if kind := {".onnx": "onnx", ".pt2": "exported"}.get(path.suffix.lower()):
         return {kind: text}, path.stem
     if path.suffix == ".py":
@@ -174,11 +189,15 @@ def in_flags(message: str) -> str:
 
     def place(match: re.Match[str]) -> str:
         keys = re.findall(r"\w+", match[3])
-        whole = {"models": "--model", "datasets": "--data", "experiments": "--epsilon"}[match[2]]
-        fallback = match[0] if match[2] == "experiments" and "threats" not in keys else f"{whole}: "
-        return next((f"{_flag(key)}: " for key in reversed(keys) if key in FLAGS), fallback)
+        part = keys[0] if match[2] == "experiments" and keys else match[2]
+        whole = {"models": "--model: ", "datasets": "--data: ", "threats": "--epsilon: "}
+        whole |= {"targets": ""}
+        named = (f"{_flag(key)}: " for key in reversed(keys) if key in FLAGS)
+        return next(named, whole.get(part, match[0]))
 
     def quoted(match: re.Match[str]) -> str:
+        if match[1] in SOURCES:
+            return SOURCES[match[1]]
         try:
             pairs = yaml.load(f"{{{match[1]}}}", yaml.BaseLoader)
         except yaml.YAMLError:
@@ -191,6 +210,7 @@ def in_flags(message: str) -> str:
     message = re.sub(
         r"(?m)(^|(?<=: ))(models|datasets|experiments)\.[\w-]+([\w.\[\]-]*): ", place, message
     )
+    message = re.sub(r"(?m)^(--[\w-]+: )+(?=--[\w-]+[: ])", "", message)
     message = re.sub(r"`([^`]+)`", quoted, message)
     more = " (Keys in backticks go in a --configfile.)"
     return message + more * bool(re.search(r"`[a-z_]+(: [^`]*)?`", message))

@@ -55,7 +55,7 @@ def so_far() -> str:
     clean, waiting = sample.correct / len(sample.unfiltered), count - len(rows)
     low, high = (percent(clean * each / count) for each in (held, held + waiting))
     if not waiting:
-        return f"Accuracy left {low}; finishing the reference and the report"
+        return f"Accuracy left {low}; finishing"
     text = f"{len(rows):,} of {count:,} images; accuracy left {low} to {high}"
     if not work:
         return text

@@ -55,6 +55,11 @@ def surviving(clean: tuple[int, int] | None, unbroken: float, attacked: int) -> 
     """Clean accuracy, as right and all images, times the share of the right that nothing broke."""
     if not clean:
         return Estimate(unbroken, *share_bounds(unbroken * attacked, attacked))
+    if attacked == clean[0]:
+        # Every image that is right was attacked, so this is one share of them all.
+        return Estimate(
+            unbroken * attacked / clean[1], *share_bounds(unbroken * attacked, clean[1])
+        )
     # Two 97.5% intervals hold together at least 95% of the time.
     right, held = share_bounds(*clean, 0.025), share_bounds(unbroken * attacked, attacked, 0.025)
     return Estimate(clean[0] / clean[1] * unbroken, right[0] * held[0], right[1] * held[1])
@@ -169,6 +174,19 @@ class Verdict:
                 f"made {first.target} answer with a class that the data lacks, or with none."
             )
         return found
+
+    def still_falling(self) -> str | None:
+        """A sentence, if the second half of the budget broke many."""
+        half = max(cell.budget for cell in self.cells) // 2
+        if not (self.left and (earlier := survival(self.black_box, half, self.beside))):
+            return None
+        before, after = earlier.accuracy.value, self.left.accuracy.value
+        if not after or before - after < NET_MATTERS - 1e-9:
+            return None
+        return (
+            f"The figure was still falling: it stood at {percent(before)} after {half:,} queries. "
+            "A larger budget would leave less."
+        )
 
     def remark(self) -> str | None:
         """A plain sentence, if the two figures are far apart."""

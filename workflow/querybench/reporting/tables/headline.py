@@ -23,6 +23,7 @@ class Headline:
     attacked: int
     white_box: float | None
     whole: bool = True
+    labels_only: bool = False
 
     @classmethod
     def of(cls, verdict: Verdict) -> Self | None:
@@ -30,7 +31,8 @@ class Headline:
             return None
         first, white = verdict.cells[0], verdict.reference and verdict.reference.accuracy.value
         clean = verdict.clean_accuracy, len(first.sample.unfiltered)
-        return cls(first.target, first.threat, first.budget, *clean, *left, white, verdict.whole)
+        about = verdict.whole, first.sample.labels_only
+        return cls(first.target, first.threat, first.budget, *clean, *left, white, *about)
 
     def lines(self) -> list[str]:
         value, low, high = (percent(each or 0) for each in self.left)
@@ -38,9 +40,10 @@ class Headline:
         if self.clean is not None:
             what, clean = "Accuracy left", f"clean accuracy {percent(self.clean)}"
             clean += f" on {self.seen:,} images"
+        who = self.target + ", giving only labels," * self.labels_only
         white = "" if self.white_box is None else f" White box: {percent(self.white_box)}."
         return [
-            f"{self.target} under {self.threat}: {clean}.",
+            f"{who} under {self.threat}: {clean}.",
             f"{what} after {self.budget:,} queries an image: {value} (95% interval {low} to "
             f"{high}, from {self.attacked:,} images).{white}",
         ]
@@ -53,7 +56,13 @@ class Headline:
         if not self.whole:
             return UNDECIDED, "UNDECIDED: the run is not finished."
         if low is not None and low >= least:
-            return PASSED, f"PASS: the whole interval is at or above {wanted}."
+            below = self.white_box is not None and self.white_box < least
+            but = ", though the white-box figure is not" * below
+            return PASSED, f"PASS: the whole interval is at or above {wanted}{but}."
         count = images_to_decide(self.clean, self.seen, value, self.attacked, least)
-        advice = f"about {count:,} images would tell" if count else "no number of images may tell"
+        advice = (
+            f"about {count:,} attacked images would tell"
+            if count
+            else "no number of images may tell"
+        )
         return UNDECIDED, f"UNDECIDED: the interval holds {wanted}; at these rates {advice}."
