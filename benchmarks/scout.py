@@ -137,7 +137,7 @@ def measure(given: Namespace, part: str, setting: Setting, norm: str) -> str:
         if given.attacks and name.rstrip("+") not in given.attacks:
             continue
         table = attack(name, images, labels)
-        error = table["queries"].sem()
+        error = np.std(table["queries"], ddof=1) / len(table) ** 0.5
         figures = f"{table['queries'].mean():.3g} +- {error:.2g}, {table['success'].sum()} broken"
         if part == "labels":
             figures = f"{np.median(table['distance'].fillna(np.inf)):.3g}"

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,7 +11,7 @@ from querybench.attacks.scout.grid import Grid
 from querybench.attacks.scout.prior import Prior
 from querybench.authoring import unit
 from querybench.core.noise import Noise
-from toys import Linear, by_hand, data, run
+from toys import Linear, Watched, by_hand, data, run
 
 IMAGE = np.full((3, 8, 8), 0.5, np.float32)
 
@@ -140,6 +141,21 @@ def test_it_needs_no_other_setting_for_poorer_answers(options):
     *case, radius = hard_cases("linf")
     table = run("scout", *case, epsilon=1.5 * radius, budget=900, surrogate=None, **options).table
     assert table["success"].all()
+
+
+@pytest.mark.parametrize("fine", [False, True])
+def test_a_large_image_is_searched_in_stripes_only_if_the_model_minds_them(fine):
+    weights = torch.from_numpy(Noise(0).normal(1, 6, 6).copy())
+
+    def model(images):
+        smooth = (torch.nn.functional.avg_pool2d(images - 0.5, 12) * weights).sum(dim=(1, 2, 3))
+        lead = smooth + fine * 1e3 * images.diff().square().mean(dim=(1, 2, 3))
+        return torch.stack([torch.full_like(lead, 9), lead], dim=1)
+
+    images, options = np.full((1, 1, 72, 72), 0.5, np.float32), {"surrogate": None, "budget": 12}
+    run("scout", target := Watched(model), images, [0], "linf", epsilon=0.01, **options)
+    pairs = (target.seen[-1] - 0.5).reshape(72, 36, 2)
+    assert pairs[..., 0] == pytest.approx((-1 if fine else 1) * pairs[..., 1], abs=1e-6)
 
 
 def test_a_target_class_that_is_never_shown_is_reached_by_labels():

@@ -11,18 +11,24 @@ LARGEST = 64
 
 
 class Grid:
-    """`up` keeps a length as it is, and `down` undoes it. Both take any number of images."""
+    """`up` keeps a length as it is, and `down` undoes it. Both take any number of images.
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    A block scales what `signs` has in it, so that a fine pattern can be searched in blocks.
+    """
+
+    def __init__(self, shape: tuple[int, ...], signs: Array | float = 1.0) -> None:
+        self.signs = signs
         self.axes = [_blocks(side) for side in shape[1:]]
         self.shape = shape[0], *(len(axis) for axis in self.axes)
         self.same = self.shape == shape
 
     def down(self, images: Array) -> Array:
-        return images if self.same else separable(images, *self.axes)
+        return images if self.same else separable(images * self.signs, *self.axes)
 
     def up(self, images: Array) -> Array:
-        return images if self.same else separable(images, *(axis.T for axis in self.axes))
+        return (
+            images if self.same else separable(images, *(axis.T for axis in self.axes)) * self.signs
+        )
 
 
 @cache
@@ -30,6 +36,12 @@ def _blocks(side: int) -> Array:
     block = np.arange(side) // math.ceil(side / LARGEST)
     members = np.arange(block[-1] + 1)[:, None] == block
     return (members / np.sqrt(members.sum(axis=1, keepdims=True))).astype(np.float32)
+
+
+def stripes(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Upright stripes, in pairs of a light and a dark one, so that a blurred view has none."""
+    pairs = np.outer(rng.choice([-1, 1], (shape[2] + 1) // 2), [1, -1]).ravel()[: shape[2]]
+    return np.broadcast_to(pairs.astype(np.float32), shape)
 
 
 def separable(images: Array, rows: Array, columns: Array) -> Array:

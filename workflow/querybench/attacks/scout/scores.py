@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field
 
 from querybench.attacks.adaptive.relays import on_labels
-from querybench.attacks.scout.answers import Answers
+from querybench.attacks.scout.answers import Answers, completed
 from querybench.attacks.scout.directions import PAPER, Scouting, Sources
-from querybench.attacks.scout.grid import Grid
+from querybench.attacks.scout.grid import Grid, stripes
 from querybench.attacks.scout.labels import can_slide, slide
 from querybench.attacks.scout.prior import Prior
 from querybench.attacks.scout.process import Process
@@ -24,6 +24,8 @@ HEAT, COOLING = {"linf": (3.0, 0.6), "l2": (4.0, 0.5)}, 30
 FIRST_LESSON, GROWTH = 8, 1.3
 # The surrogate gives so many views, anew whenever the queries have grown by this factor.
 VIEWS, REFRESH = 48, 4
+# Stripes must gain this share of what smooth changes of their size move the scores by.
+STRIPES_WIN = 0.5
 MOST_VALUES, ENOUGH, NOISY = 2**23, 0.03, 1.5
 
 
@@ -48,13 +50,8 @@ def scout(
     sources: Sources = "all",
 ) -> Search:
     """Move towards the corner that the fit likes best, and query where it is in doubt."""
-    scouting, start = Scouting(task, jitter), None
-    if task.surrogates:
-        start = yield from _transferred(task, scouting, opening)
-        scores = yield Query(start[None])
-    search = _Search(task, memory)
-    if start is not None:
-        search.begin_at(start, scores)
+    scouting = Scouting(task, jitter)
+    search = yield from _opened(task, scouting, opening, memory)
     due, viewed = FIRST_LESSON, -1
     while True:
         if task.surrogates and sources != "image" and search.done > REFRESH * viewed:
@@ -71,6 +68,30 @@ def scout(
     del search
     task.stage = "scout_label"
     yield from on_labels(slide(task, task.setup.pixel_radius, jitter=jitter, sources=sources))
+
+
+def _opened(task: Task, scouting: Scouting, steps: int, memory: int) -> Subroutine["_Search"]:
+    """Begins at the surrogate's example, or at fine stripes if those move a large image's scores
+    more. Most networks for such images are upset by any stripes, which no gradient foretells."""
+    grid, start, scores = Grid(task.image.shape), None, task.clean_scores[None]
+    if task.surrogates:
+        start = yield from _transferred(task, scouting, steps)
+        scores = yield Query(start[None])
+    if not grid.same:
+        signs = stripes(task.image.shape, task.noise.rng)
+        smooth = np.sign(grid.up(Prior(grid.shape).draw(task.noise.normal(2, *grid.shape))))
+        striped, *_ = tried = clip(
+            task.image + task.setup.pixel_radius * np.stack([signs, *smooth])
+        )
+        found = yield Query(tried)
+        rows = completed(np.vstack([task.clean_scores, scores, found])).clip(-1e30)
+        transfer, gain, *others = task.margin(rows[1:]) - task.margin(rows[0])
+        if gain > max(transfer, STRIPES_WIN * np.abs(others).mean()):
+            grid, start, scores = Grid(task.image.shape, signs), striped, found[:1]
+    search = _Search(task, grid, memory)
+    if start is not None:
+        search.begin_at(start, scores)
+    return search
 
 
 def _transferred(task: Task, scouting: Scouting, steps: int) -> Subroutine[Array]:
@@ -92,8 +113,8 @@ def _radius(task: Task) -> float:
 class _Search:
     """All that is known of one image. Points are offsets from it on the grid, flat and in radii."""
 
-    def __init__(self, task: Task, memory: int) -> None:
-        self.task, self.grid, self.radius = task, Grid(task.image.shape), _radius(task)
+    def __init__(self, task: Task, grid: Grid, memory: int) -> None:
+        self.task, self.grid, self.radius = task, grid, _radius(task)
         self.memory = min(max(memory, 8), 4096, max(MOST_VALUES // math.prod(self.grid.shape), 64))
         self.most = max(1, min(BLOCK, self.memory // 4))
         self.prior, self.answers = Prior(self.grid.shape), Answers(task, self.memory)
@@ -127,8 +148,14 @@ class _Search:
 
     def begin_at(self, image: Array, scores: Array) -> None:
         """What the grid cannot hold of a transferred example is kept for a while."""
-        self.record(image[None], scores)
         self.centre = self._points(image[None])[0]
+        if np.ndim(self.grid.signs):
+            # More or less of the stripes, cell by cell.
+            self.prior.show(-2, self.centre.reshape(1, *self.grid.shape))
+            self.fit.refit(np.arange(1))
+        self.fit.add(self.centre[None])
+        self.answers.add(scores)
+        self.done = 1
         lost = (image - self.task.image) / self.radius - self._offsets(self.centre)[0]
         self.detail = lost / (length(self.centre) or 1.0)
 
