@@ -21,12 +21,13 @@ dependencies:
       - platformdirs>=4.16
       - pyarrow>=27
       - pydantic>=2.14
+      - pypdfium2>=5.16
       - pytorchcv>=0.0.74
       - pyyaml>=6
+      - reportlab>=5.2
       - requests>=2.34
       - safetensors>=0.8
       - scipy>=1.18
-      - seaborn>=0.13
       - tenacity>=9.2
       - threadpoolctl>=3.8
       - timm>=1.1

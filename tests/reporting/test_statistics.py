@@ -159,11 +159,8 @@ def test_distances_count_an_image_with_no_example_as_infinite():
 
 def test_spread_over_seeds():
     results = stored({("square", 0): [10, 20], ("square", 1): [30, inf]}, seed=[0, 1])
-    found = [
-        entry.text.split("\N{EN DASH}")
-        for entry in entries(table(results, "seeds"), "square").values()
-    ]
-    assert found == [["50.0%", "100.0%"], ["15", "65"]]
+    found = entries(table(results, "seeds"), "square").values()
+    assert [(e.text, e.detail) for e in found] == [("75.0%", "± 35.4%"), ("40", "± 35.4")]
 
 
 def test_targets_are_compared_on_shared_images_and_classes_apart():
@@ -180,7 +177,23 @@ def test_targets_are_compared_on_shared_images_and_classes_apart():
 def test_curves_and_histograms():
     (cell,) = stored({"square": [1, 10, 11, 100, inf]}).cells
     assert plots.success_curve(cell, np.array([1, 10, 99, 100]))[1].tolist() == [0.2, 0.4, 0.6, 0.8]
-    assert plots.histogram(cell, None)[1].tolist() == [0.4, 0.2, *[0] * 7, 0.2]
+    ends, shares, _ = plots.histogram(cell, None)
+    assert ends.tolist() == [1, 2, 5, 10, 20, 50, 100, inf]
+    assert shares == pytest.approx([0.2, 0, 0, 0.2, 0.2, 0, 0.2, 0.2])
+
+
+@given(st.integers(1, 10**6))
+def test_round_budgets_rise_to_the_budget(budget):
+    found = plots.round_budgets(budget)
+    assert (found[0], found[-1]) == (1, budget) and found == sorted(set(found))
+
+
+@pytest.mark.parametrize(
+    ("needs", "text"), [([5, inf, inf], ">100"), ([5, inf], ">100"), ([5, 100, inf], "100")]
+)
+def test_a_median_among_the_failures_is_more_than_the_budget(needs, text):
+    row = entries(table(stored({"square": needs}), "queries"), "square")
+    assert row["Median queries: resnet20"].text == text
 
 
 def test_switch_ratios_pool_all_iterations():
@@ -216,9 +229,16 @@ def test_claims_hold_fail_or_are_too_close():
         "holds",
         "too close to call",
         "does not hold",
-        "holds",
+        "tested in part: holds against the rivals that ran",
         "not tested in this run",
     ]
+
+
+def test_a_claim_about_1000_queries_is_not_judged_on_fewer():
+    needs = {"lhs_ba": [5] * 20, "hopskipjump": [50] * 20, "boundary": [60] * 20}
+    final, early = (row[0] for _, row in claims.claim_tables(stored(needs))[0].rows[7:9])
+    assert (final.text, early.text) == ("holds", "not tested in this run")
+    assert early.detail == "the budget is under 1,000"
 
 
 def test_a_verdict_against_the_medians_shows_the_images_behind_it():

@@ -57,7 +57,7 @@ LIBRARY = "checkout/workflow/querybench"
         (f"{LIBRARY}/engine/episode.py", "class Episode", "# A remark.\nclass Episode", {}),
         (f"{LIBRARY}/versions.py", "ENGINE = ", "ENGINE = 1 + ", {"attack": 2} | TABLES),
         (f"{LIBRARY}/versions.py", "SAMPLING = ", "SAMPLING = 1 + ", EVERYTHING),
-        (f"{LIBRARY}/reporting/figures/drawing.py", "def draw", "EDITED = 1\ndef draw", TABLES),
+        (f"{LIBRARY}/reporting/figures/charts.py", "def laid", "EDITED = 1\ndef laid", TABLES),
         ("checkout/report/report.html.j2", "<header", "<!-- -->\n<header", {"report": 1}),
         ("nets.py", "class", "# A remark.\nclass", {}),
     ],

@@ -17,7 +17,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import seaborn  # noqa: F401
 import torch
 
 

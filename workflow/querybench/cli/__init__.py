@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,14 @@ from typing import Any
 from querybench.cli.flags import add_flags
 from querybench.config.limits import check_command
 from querybench.steps.allocation import usable_cpus
+from querybench.store.layout import CALLED_AS
 from querybench.support.errors import QuerybenchError, exit_with_message, unknown
 from querybench.support.locations import RESULTS, WORKFLOW
 from querybench.versions import __version__
 
 
 def main() -> None:
+    os.environ[CALLED_AS] = shlex.join(["querybench", *sys.argv[1:]])
     if sys.argv[1:2] == ["run"]:
         with exit_with_message():
             check_command(sys.argv[2:])

@@ -52,7 +52,15 @@ class Confirmer:
 
     def __init__(self, target: Target, task: Task, client: Client) -> None:
         self.target, self.task, self.client = target, task, client
+        # Those of the last image that was found to hold.
+        self.scores: Array | None = None
         self.votes = 0
+
+    def confidence(self, scores: Array | None) -> float | None:
+        """The target's in its first class. Labels, and one draw of noise, tell none."""
+        if scores is None or self.target.label_only or self.target.random:
+            return None
+        return round(float(1 / np.exp(scores - scores.max()).sum()), 3)
 
     def may_test(self, queries: int, urgent: bool) -> bool:
         """Half of the votes are kept for what would be the image's first success."""
@@ -69,6 +77,7 @@ class Confirmer:
         holds = bool(self.task.is_adversarial(scores.argmax()))
         if first is not None:
             self.target.account_for(image, first, scores, holds)
+        self.scores = scores if holds else self.scores
         return int(scores.argmax()) if holds else None
 
     def mostly_fools(self, image: Array) -> Calls[bool]:
@@ -117,6 +126,7 @@ class Confirmer:
                 holds = bool(task.is_adversarial(alone.argmax()))
                 target.account_for(candidate, first, alone, holds)
                 if holds:
+                    self.scores = alone
                     return candidate.copy(), int(alone.argmax())
         taken_for = yield from self.confirm(example)
         return None if taken_for is None else (example, taken_for)

@@ -14,7 +14,10 @@ from querybench.engine.scheduler import Calls
 
 @dataclass
 class Outcome:
-    """One image's result. `curve` lists each new smallest distance with its query number."""
+    """One image's result. `curve` lists each new smallest distance with its query number.
+
+    `confidences` are the target's in its class for the clean image, and for the example.
+    """
 
     image: int
     label: int
@@ -33,12 +36,13 @@ class Outcome:
     lucky: bool = False
     untested: bool = False
     correct: bool = True
+    confidences: tuple[float | None, float | None] = None, None
     curve: list[tuple[int, float]] = field(default_factory=list)
     observed: dict[str, Any] = field(default_factory=dict)
 
     def row(self) -> dict[str, Any]:
         """The columns of the per-image table."""
-        apart = ("example", "correct", "curve", "observed")
+        apart = ("example", "correct", "confidences", "curve", "observed")
         return {key: value for key, value in vars(self).items() if key not in apart} | self.observed
 
 
@@ -73,6 +77,7 @@ class Scorer:
         self._unconfirmed: _Find | None = None
 
     def judge_clean(self, scores: Array) -> Calls[None]:
+        self.outcome.confidences = self.confirmer.confidence(scores), None
         if self.task.is_adversarial(scores.argmax()):
             yield from self._test(_Find(self.task.image, 0.0, 0, 0), scores)
 
@@ -122,6 +127,10 @@ class Scorer:
             yield from self._settle()
         outcome.lucky = bool(outcome.lucky and not outcome.success)
         if outcome.success:
+            outcome.confidences = (
+                outcome.confidences[0],
+                self.confirmer.confidence(self.confirmer.scores),
+            )
             outcome.success_8bit = not outcome.queries or (yield from self._holds_in_8_bits())
         outcome.example = np.asarray(outcome.example)
         outcome.untested = not (outcome.success or (outcome.queries and self.task.tested))

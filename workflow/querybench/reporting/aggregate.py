@@ -11,13 +11,23 @@ from querybench.reporting.numbers import number, percent
 from querybench.reporting.statistics.measures import measures
 from querybench.reporting.statistics.verdicts import Verdict, verdicts
 from querybench.reporting.tables.about import services
+from querybench.reporting.tables.experiment import median_queries
 from querybench.reporting.tables.table import shown, write_csv
 from querybench.store.manifest import publishing
 from querybench.store.results import Cell, Results
 from querybench.support.secrets import concealed
 
 JOB = ["experiment", "target", "attack", "norm", "epsilon", "targeted", "threat"]
-INTERNAL = ["place", "crc32", "part", "position", "curve", "seconds", "model_seconds"]
+INTERNAL = [
+    "place",
+    "crc32",
+    "part",
+    "position",
+    "curve",
+    "confidences",
+    "seconds",
+    "model_seconds",
+]
 COUNTS = ["iterations", "switches", "refused", "first_refused"]
 PRINTED = {
     "success": ("success_rate", percent),
@@ -85,6 +95,8 @@ def _summary(cell: Cell) -> dict[str, Any]:
         row[name] = estimate and estimate.value
         if name in ("success_rate", "mean_queries_all", "median_queries_all", "median_distance"):
             row |= {f"{name}_{end}": getattr(estimate, end) for end in ("low", "high")}
+    if cell.done:
+        row["median_beyond_budget"] = median_queries(cell).text.startswith(">")
     return row
 
 
@@ -146,4 +158,5 @@ def _printed(cell: Cell) -> dict[str, str]:
         return {"images": "untested" if cell.whole else _status(cell)}
     found = measures(cell)
     texts = {k: shown(found[n], style).text for k, (n, style) in PRINTED.items() if n in found}
+    texts["median*"] = median_queries(cell).text
     return {"images": f"{cell.tested}" + f" of {cell.info.images}" * cell.cut_short} | texts

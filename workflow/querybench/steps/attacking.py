@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -217,5 +218,6 @@ def _attack_rest(job: Job, models: Models, journals: dict[float, Journal], place
         times = {name: seconds / len(every) for name, seconds in spent.items()}
         for journal, outcome in zip(every, outcomes, strict=True):
             if todo[number] not in journal.rows:
-                curve = {"curve": outcome.curve} if attack.label_only else {}
-                journal.add(todo[number], outcome.row() | curve | times, outcome.example)
+                more: dict[str, Any] = {"curve": outcome.curve} if attack.label_only else {}
+                more["confidences"] = outcome.confidences
+                journal.add(todo[number], outcome.row() | more | times, outcome.example)

@@ -18,6 +18,10 @@ FINGERPRINTS = RESULTS / "fingerprints"
 LATEST = FINGERPRINTS / "querybench-latest.json"
 # The plan of the last run, and the last plan that passed its checks.
 PENDING, PASSED = RESULTS / ".plans" / "pending", RESULTS / ".plans" / "passed"
+# The last run's command, without its secrets.
+COMMAND = RESULTS / ".plans" / "command"
+# Our own commands leave themselves in this variable for the workflow that they start.
+CALLED_AS = "QUERYBENCH_CALLED_AS"
 
 
 def latest_fingerprints() -> dict[str, Fingerprint]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from querybench.core.images import Array
-from querybench.store.layout import PENDING
+from querybench.store.layout import COMMAND, PENDING
 from querybench.store.plan import PlannedCell, StoredPlan
 from querybench.store.records import Accuracy, Sample, ShardResult
 from querybench.store.shards import (
@@ -170,14 +171,21 @@ class Cell:
 
     def distances(self, budgets: Any) -> Array:
         """A label-only attack's best distance for each row and budget; infinite before any."""
-        found = np.full((len(self.rows), len(budgets)), np.inf)
-        for row, curve in zip(found, self._curves, strict=True):
-            row[:] = np.r_[np.inf, curve[:, 1]][np.searchsorted(curve[:, 0], budgets, side="right")]
-        return found
+        times, distances = self._curves
+        wanted = np.arange(len(self.rows))[:, None] * (self.budget + 1)
+        return distances[
+            np.searchsorted(times, wanted + np.minimum(budgets, self.budget), "right") - 1
+        ]
 
     @cached_property
-    def _curves(self) -> list[Array]:
-        return [np.array(curve).reshape(-1, 2) for curve in self.rows["curve"]]
+    def _curves(self) -> tuple[Array, Array]:
+        """All rows' curves on one clock, end to end. Each begins at infinity."""
+        curves = [[(0, np.inf), *curve] for curve in self.rows["curve"]]
+        queries, distances = (
+            np.fromiter(chain.from_iterable(chain(*curves)), float).reshape(-1, 2).T
+        )
+        starts = np.repeat(np.arange(len(curves)) * (self.budget + 1), [*map(len, curves)])
+        return starts + queries, distances
 
     def by_image(self, values: Array) -> "pd.Series[float]":
         """The mean over seeds."""
@@ -215,6 +223,12 @@ class Results:
         later = StoredPlan.read_if_whole(self.folder / PENDING.relative_to(RESULTS))
         return bool(later and later != self.plan)
 
+    @property
+    def command(self) -> str | None:
+        """That of the run which these results are of, if it is known."""
+        path = self.folder / COMMAND.relative_to(RESULTS)
+        return path.read_text(encoding="utf-8") if path.exists() and not self.superseded else None
+
     def path(self, planned: str) -> Path:
         """Plans call the folder `results`, wherever it has been moved since."""
         return self.folder / planned.partition("/")[2]
@@ -250,9 +264,9 @@ class Results:
         ]
 
 
-def grouped[K](cells: Iterable[Cell], key: Callable[[Cell], K]) -> dict[K, list[Cell]]:
+def grouped[K, V](cells: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:
     """Group cells, in the order in which keys first appear."""
-    groups: dict[K, list[Cell]] = {}
+    groups: dict[K, list[V]] = {}
     for cell in cells:
         groups.setdefault(key(cell), []).append(cell)
     return groups

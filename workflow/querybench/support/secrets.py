@@ -129,6 +129,17 @@ def concealed(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]
     return _mapped(config, conceal), variables
 
 
+def without_secrets(command: str, config: Mapping[str, Any]) -> str:
+    """A command line, with a variable in place of each of its config's secrets."""
+    stored = concealed(config)
+    named = {name: os.environ.get(name, "") for _, name, _ in REFERENCE.findall(str(stored[0]))}
+    secrets = {n: v for n, v in (named | stored[1]).items() if v and n.startswith("QUERYBENCH_")}
+    for name in sorted(secrets, key=lambda name: -len(secrets[name])):
+        for form in (secrets[name], secrets[name].replace("'", "'\"'\"'")):
+            command = command.replace(form, f"${{{name}}}")
+    return command
+
+
 def _may_hold_key(value: Any, header: str) -> bool:
     text = str(value or "")
     return bool(text) and not (PLAIN_HEADER.fullmatch(header) or REFERENCE.search(text))

@@ -1,68 +1,43 @@
-"""A few examples for each target and threat."""
+"""A few examples for each target and threat, and a picture of what the threat allows."""
 
 import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle, islice
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from querybench.core.images import Array
+from querybench.core.noise import Noise
+from querybench.core.regions import SPARSE, region_around
+from querybench.core.threat import Threat
 from querybench.reporting.figures.sheet import as_picture
 from querybench.reporting.numbers import number
 from querybench.store.images import ImageFile
-from querybench.store.results import Cell, Results, grouped
+from querybench.store.results import Cell, Results
 
-EXAMPLES = 3
-LONGEST_SIDE = 224
+UNBROKEN, LONGEST_SIDE = 3, 224
+
+
+class Picture(NamedTuple):
+    """`told` is for those who cannot see it."""
+
+    address: str
+    caption: str
+    told: str
 
 
 @dataclass(frozen=True)
 class Example:
-    """`pictures` pairs a data address with its caption."""
-
+    title: str
     caption: str
-    pictures: list[tuple[str, str]]
+    pictures: list[Picture]
 
 
-def data_address(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
-
-
-def examples(results: Results, cells: Sequence[Cell]) -> list[Example]:
-    """The first successes, on different images, of the cheapest attacks of each kind in turn."""
-    able = [cell for cell in cells if cell.done and cell.sees != "white box" and cell.won.any()]
-    kinds = grouped(sorted(able, key=lambda cell: cell.cost().mean()), lambda cell: cell.sees)
-    order = sorted(able, key=lambda cell: kinds[cell.sees].index(cell))
-    found: dict[int, Example] = {}
-    for cell in islice(cycle(order), EXAMPLES):
-        fresh = (
-            cell.won & ~np.isin(cell.images, list(found)) & (cell.rows["queries"] > 0).to_numpy()
-        )
-        if fresh.any():
-            found[int(cell.images[fresh.argmax()])] = _example(results, cell, int(fresh.argmax()))
-    return list(found.values())
-
-
-def _example(results: Results, cell: Cell, number_of_row: int) -> Example:
-    row = cell.rows.iloc[number_of_row]
-    clean = ImageFile.beside(results.path(cell.info.sample)).read(row["position"])
-    adversarial = ImageFile(cell.shards[row["part"]].folder / "examples.npy").read(row["place"])
-    change = adversarial - clean
-    factor = 0.5 / (float(np.abs(change).max()) or 1.0)
-    files = cell.sample.files
-    name = files[row["position"]] if files else f"image {row['image']}"
-    queries = row["queries" if cell.traits.label_only else "first_success"]
-    return Example(
-        f"{cell.attack} on {cell.target}, {name}: distance {number(row['distance'])} "
-        f"after {queries:,} {'query' if queries == 1 else 'queries'}",
-        [
-            (as_address(clean), f"clean: {cell.class_name(row['label'])}"),
-            (as_address(0.5 + factor * change), f"change \N{MULTIPLICATION SIGN} {number(factor)}"),
-            (as_address(adversarial), f"taken for: {cell.class_name(row['adversarial_class'])}"),
-        ],
-    )
+def data_address(content: bytes, kind: str = "image/png") -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def as_address(image: Array) -> str:
@@ -71,3 +46,108 @@ def as_address(image: Array) -> str:
     file = io.BytesIO()
     picture.save(file, "PNG")
     return data_address(file.getvalue())
+
+
+def examples(results: Results, cells: Sequence[Cell]) -> list[Example]:
+    """By the fewest queries that any black-box attack needed. `cells` may include safety nets."""
+    if not (cells := [cell for cell in cells if cell.done and cell.sees != "white box"]):
+        return []
+    tries = pd.concat(
+        pd.DataFrame(
+            {"image": c.images, "needed": c.needed(), "cell": n, "row": range(len(c.images))}
+        )
+        for n, c in enumerate(cells)
+    )
+    best = tries.sort_values("needed", kind="stable").drop_duplicates("image")
+    broken = best[np.isfinite(best["needed"]) & (best["needed"] > 0)]
+    places = {len(broken) // 2: "Typical", len(broken) - 1: "Hardest", 0: "Easiest"}
+    found = [
+        _example(results, cells[int(row["cell"])], int(row["row"]), title)
+        for place, title in (sorted(places.items()) if len(broken) else ())
+        for row in [broken.iloc[place]]
+    ]
+    held = best[np.isinf(best["needed"])]
+    pictures = [
+        _clean(results, cells[int(cell)], cells[int(cell)].rows.iloc[int(row)], named=True)
+        for cell, row in held[["cell", "row"]][:UNBROKEN].to_numpy()
+    ]
+    caption = f"{len(held):,} of {len(best):,} images withstood every attack on {cells[0].target}"
+    return found + [Example("Never broken", caption, pictures)] * bool(pictures)
+
+
+def _name(cell: Cell, row: Any) -> str:
+    return cell.sample.files[row["position"]] if cell.sample.files else f"image {row['image']}"
+
+
+def _class(cell: Cell, row: Any, column: str, which: int) -> str:
+    """With the target's confidence in it, if it gives scores."""
+    known = row.get("confidences")
+    sure = known[which] if isinstance(known, list) else None
+    return cell.class_name(row[column]) + ("" if sure is None else f", {sure:.0%}")
+
+
+def _clean(results: Results, cell: Cell, row: Any, named: bool = False) -> Picture:
+    image = ImageFile.beside(results.path(cell.info.sample)).read(row["position"])
+    name, label = _name(cell, row), _class(cell, row, "label", 0)
+    return Picture(as_address(image), f"{name if named else 'clean'}: {label}", f"{name}: {label}")
+
+
+def _example(results: Results, cell: Cell, number_of_row: int, title: str) -> Example:
+    row = cell.rows.iloc[number_of_row]
+    clean = ImageFile.beside(results.path(cell.info.sample)).read(row["position"])
+    adversarial = ImageFile(cell.shards[row["part"]].folder / "examples.npy").read(row["place"])
+    change, name = adversarial - clean, _name(cell, row)
+    factor = number(0.5 / (float(np.abs(change).max()) or 1.0))
+    first, taken_for = row["first_success"], _class(cell, row, "adversarial_class", 1)
+    caption = f"{name}, broken by {cell.attack} on {cell.target} at query {first:,}; "
+    caption += f"distance {number(row['distance'])}"
+    if cell.traits.label_only and row["curve"][-1][0] != first:
+        caption += f", reached at query {row['curve'][-1][0]:,}"
+    enlarged = as_address(0.5 + factor.value * change)
+    pictures = [
+        _clean(results, cell, row),
+        Picture(enlarged, f"change \N{MULTIPLICATION SIGN} {factor}", f"the change to {name}"),
+        Picture(as_address(adversarial), f"taken for: {taken_for}", f"{name} changed: {taken_for}"),
+    ]
+    return Example(title, caption, pictures)
+
+
+def of_that_size(results: Results, cell: Cell) -> list[Picture]:
+    """An image, and the same with a random change that is as large as the threat allows."""
+    path = results.path(cell.info.sample).with_name("images.npy")
+    if not (cell.sampled and path.exists()):
+        return []
+    image = ImageFile(path).read(0)
+    changed = as_address(_randomly_changed(image, cell.goal))
+    return [
+        Picture(as_address(image), "an image", "one of the images, unchanged"),
+        Picture(changed, "so changed", "the same with a random change of that size"),
+    ]
+
+
+def _randomly_changed(image: Array, threat: Threat) -> Array:
+    noise, size = Noise(0), int(threat.epsilon)
+    signs = noise.signs(*image.shape)
+    if threat.norm not in SPARSE:
+        ball = region_around(image, threat.norm, threat.epsilon)
+        return ball.project(image + threat.epsilon * ball.steepest(signs))
+    rows, columns = np.indices(image.shape[1:])
+    scattered = noise.rng.permutation(rows.size).reshape(rows.shape) < size
+    return np.where(
+        scattered if threat.norm == "l0" else np.maximum(rows, columns) < size, signs > 0, image
+    )
+
+
+def meaning(threat: Threat, budget: int) -> str:
+    """The threat and the budget, in plain words."""
+    size, levels = threat.epsilon, number(255 * threat.epsilon)
+    change = {
+        "linf": f"change each colour value by up to {levels} of its 255 levels",
+        "l2": f"change the image by up to {size:g} in all, as the root of the summed squares of "
+        "changes to values from 0 to 1",
+        "l0": f"repaint any {size:g} pixels",
+        "patch": f"repaint one square of {size:g} pixels a side",
+    }[threat.norm]
+    goal = "a class of their choice" if threat.targeted else "any wrong class"
+    asking = f"may ask the model {budget:,} times an image"
+    return f"The attacker may {change}, and {asking}, to get {goal}."

@@ -47,9 +47,9 @@ def measures(cell: Cell) -> dict[str, Estimate | None]:
 
 
 def over_seeds(cell: Cell, values: "np.ndarray") -> tuple[float, float]:
-    """The lowest and the highest of the seeds' means."""
+    """The mean and the standard deviation of the seeds' means."""
     means = pd.Series(values, dtype=float).groupby(cell.rows["seed"].to_numpy()).mean()
-    return means.min(), means.max()
+    return means.mean(), means.std()
 
 
 def together(cells: Sequence[Cell]) -> "pd.Series[float]":

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from querybench.reporting.numbers import percent
 from querybench.reporting.statistics.intervals import Estimate, share_bounds
@@ -22,33 +23,50 @@ class Survival(NamedTuple):
     images: int
 
 
-def survival(
-    cells: Sequence[Cell], budget: float = math.inf, more: Sequence[Cell] = ()
-) -> Survival | None:
-    """Images that an attack did not run on would dilute it. So take each attack's images and
-    seeds in turn, with all attacks on them, and keep the lowest figure. `more` cells, such as
-    safety nets, add what they broke, but get no turn.
+class Standing:
+    """Which images withstand some attacks, at any budget.
+
+    Images that an attack did not run on would dilute the figure. So take each attack's images and
+    seeds in turn, with all attacks on them, and keep the lowest. `more` cells, such as safety
+    nets, add what they broke, but get no turn.
 
     An image that any attack left unfinished has not withstood, but the interval allows for that.
     Nor has one for which a defence `misled` its attacker, though there is no example to show.
     """
-    if not (done := [cell for cell in cells if cell.done]):
-        return None
-    needed, figures = together([*done, *(cell for cell in more if cell.done)]), []
-    misled = [key for cell in (*cells, *more) if cell.budget <= budget for key in cell.misled]
-    unfinished = [key for cell in (*cells, *more) for key in cell.unfinished]
-    for cell in done:
-        keys = cell.keys.union(cell.unfinished) if cell.unfinished else cell.keys
-        own = needed.reindex(keys, fill_value=np.inf).to_numpy()
-        unbroken = np.isinf(own) | (own > budget)
-        unbroken = unbroken & ~keys.isin(misled) if misled else unbroken
-        withstood = unbroken & ~keys.isin(unfinished) if unfinished else unbroken
-        images = keys.get_level_values(1).nunique()
-        figures.append((float(withstood.mean()), -images, float(unbroken.mean())))
-    (least, fewest, most), sample = min(figures), done[0].sample
-    clean = None if sample.own_labels else (sample.correct, len(sample.unfiltered))
-    low, high = (surviving(clean, share, -fewest) for share in (least, most))
-    return Survival(low._replace(high=high.high), -fewest)
+
+    def __init__(self, cells: Sequence[Cell], more: Sequence[Cell] = ()) -> None:
+        self.done, self._turns = [cell for cell in cells if cell.done], []
+        if not self.done:
+            return
+        every = [*self.done, *(cell for cell in more if cell.done)]
+        needed = together(every)
+        for cell in (cell for cell in every if cell.misled):
+            needed = needed.mask(needed.index.isin(cell.misled), needed.clip(upper=cell.budget))
+        unfinished = [key for cell in (*cells, *more) for key in cell.unfinished]
+        taken: list[pd.Index] = []
+        for cell in self.done:
+            keys = cell.keys.union(cell.unfinished) if cell.unfinished else cell.keys
+            if not any(map(keys.equals, taken)):
+                taken.append(keys)
+                own = needed.reindex(keys, fill_value=np.inf).to_numpy()
+                ended = ~keys.isin(unfinished) if unfinished else np.ones(len(keys), bool)
+                self._turns.append((own, ended, keys.get_level_values(1).nunique()))
+
+    def within(self, budget: float = math.inf) -> Survival | None:
+        figures = []
+        for needed, ended, images in self._turns:
+            unbroken = np.isinf(needed) | (needed > budget)
+            figures.append((float((unbroken & ended).mean()), -images, float(unbroken.mean())))
+        if not figures:
+            return None
+        (least, fewest, most), sample = min(figures), self.done[0].sample
+        clean = None if sample.own_labels else (sample.correct, len(sample.unfiltered))
+        low, high = (surviving(clean, share, -fewest) for share in (least, most))
+        return Survival(low._replace(high=high.high), -fewest)
+
+
+def survival(cells: Sequence[Cell], more: Sequence[Cell] = ()) -> Survival | None:
+    return Standing(cells, more).within()
 
 
 def surviving(clean: tuple[int, int] | None, unbroken: float, attacked: int) -> Estimate:
@@ -97,7 +115,14 @@ class Verdict:
 
     @cached_property
     def left(self) -> Survival | None:
-        return survival(self.black_box, more=self.beside)
+        return self._standing.within()
+
+    @cached_property
+    def _standing(self) -> Standing:
+        return Standing(self.black_box, self.beside)
+
+    def left_within(self, budget: float) -> Survival | None:
+        return self._standing.within(budget)
 
     @property
     def beside(self) -> list[Cell]:
@@ -178,7 +203,7 @@ class Verdict:
     def still_falling(self) -> str | None:
         """A sentence, if the second half of the budget broke many."""
         half = max(cell.budget for cell in self.cells) // 2
-        if not (self.left and (earlier := survival(self.black_box, half, self.beside))):
+        if not (self.left and (earlier := self.left_within(half))):
             return None
         before, after = earlier.accuracy.value, self.left.accuracy.value
         if not after or before - after < NET_MATTERS - 1e-9:
@@ -232,6 +257,7 @@ class Verdict:
         }
 
 
+@lru_cache(maxsize=2)
 def verdicts(results: Results, by_sample: bool = False) -> list[Verdict]:
     """One for each experiment, target and threat; or `by_sample`, for all on the same images."""
 

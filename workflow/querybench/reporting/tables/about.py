@@ -1,9 +1,10 @@
 """The tables that say what ran, and on what."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
-from querybench.reporting.numbers import percent
+from querybench.reporting.numbers import count, percent
 from querybench.reporting.statistics.intervals import Estimate, share_bounds
 from querybench.reporting.tables.table import DASH, MISSING, Entry, Table, shown
 from querybench.store.plan import AboutModel
@@ -33,22 +34,26 @@ def attack_tables(results: Results) -> list[Table]:
         traits.append((own.name, cell.sees, guided, own.method, ", ".join(own.norms), own.paper))
     for cells in grouped((c for c in results.cells if c.done), lambda c: c.attack).values():
         for cell in cells:
-            values = ", ".join(_setting(*item) for item in cell.shards[0].record.settings.items())
+            settings = cell.shards[0].record.settings.items()
+            values = ", ".join(f"{name}: {json.dumps(value)}" for name, value in settings)
+            sizes = ", ".join(str(job.seed) for job in cell.info.jobs), count(cell.budget)
             where = f"{cell.dataset}: {cell.threat}"
-            used.append((cell.attack, where, values, ", ".join(cell.info.surrogates)))
+            used.append((cell.attack, where, values, *sizes, ", ".join(cell.info.surrogates)))
     left_out = [
         (cell.attack, f"{cell.experiment}: {cell.target}, {cell.threat}", cell.reason)
         for cell in results.plan.left_out
     ]
     return [
         *_prose("traits", "Traits", "Attack, Sees, Surrogate, Method, Norms, Paper", traits),
-        *_prose("settings", "Settings", "Attack, Where, Settings, Surrogate", used, folded=True),
+        *_prose(
+            "settings",
+            "Settings",
+            "Attack, Where, Settings, Seeds, Budget, Surrogate",
+            used,
+            folded=True,
+        ),
         *_prose("left-out", "Left out", "Attack, Where, Why", left_out, folded=len(left_out) > 12),
     ]
-
-
-def _setting(name: str, value: Any) -> str:
-    return f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}"
 
 
 def services(results: Results) -> list[tuple[str, AboutModel, Counts]]:
@@ -71,8 +76,8 @@ def service_tables(results: Results) -> list[Table]:
     rows = []
     for names, about, counts in services(results):
         figures = (counts.sent, counts.attacks, counts.checks, counts.resent, counts.requests)
-        cap = about.max_queries and f"{about.max_queries:,}"
-        rows.append((names, about.url, *(f"{figure:,}" for figure in figures), cap))
+        cap = about.max_queries and count(about.max_queries)
+        rows.append((names, about.url, *map(count, figures), cap))
     headings = "Model, Address, Images sent, By attacks, Our checks, Sent again, Requests, Cap"
     note = (
         "All that was ever sent from this results folder, by earlier runs too. Our checks measure "
@@ -89,7 +94,7 @@ def provenance_tables(results: Results) -> list[Table]:
         for name, path in cell.info.surrogates.items():
             models.append(_model(results, name, name, cell, results.check(path)))
         if sample := cell.sampled:
-            chosen = Entry(f"{len(sample.indices):,}", f"SHA-256 {sample.images_sha256[:16]}")
+            chosen = Entry(count(len(sample.indices)), f"SHA-256 {sample.images_sha256[:16]}")
             size = " \N{MULTIPLICATION SIGN} ".join(map(str, sample.shape))
             names = [
                 " ".join(dict.fromkeys([str(n), cell.class_name(n)]))
@@ -120,9 +125,10 @@ def _model(
     about, dataset = results.plan.models[model], cell.dataset
     if not measured:
         return name, dataset, MISSING, about.weights, about.note
-    correct, count = measured.correct, len(measured.unfiltered)
-    accuracy = shown(Estimate(correct / count, *share_bounds(correct, count)), percent)
-    accuracy = Entry(accuracy.text, f"{accuracy.detail}, {count:,} images")
+    correct, size = measured.correct, len(measured.unfiltered)
+    accuracy = shown(Estimate(correct / size, *share_bounds(correct, size)), percent)
+    detail, more = f"{accuracy.detail}, {size:,} images", (*accuracy.more, ("images", size))
+    accuracy = Entry(accuracy.text, detail, more=more)
     if cell.sampled and cell.sampled.own_labels:
         agrees = "" if measured is cell.sampled else f"; {accuracy.text} as the target decides"
         accuracy = Entry(DASH, f"no labels{agrees}")

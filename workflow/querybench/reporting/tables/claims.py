@@ -1,13 +1,13 @@
 """Checks the papers' main claims wherever the run has the attacks for it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import pandas as pd
 
-from querybench.reporting.numbers import number, p_value, percent
+from querybench.reporting.numbers import count, number, p_value, percent
 from querybench.reporting.statistics.paired import LEVEL, Contrast, contrast, holm, sign_contrast
 from querybench.reporting.tables.table import Entry, Table
 from querybench.store.results import Cell, Results, grouped, panels
@@ -19,41 +19,44 @@ type Pair = tuple[Cell, Cell]
 
 @dataclass(frozen=True)
 class Measure:
-    """A value for each image. `better` is 1 if the claim is that the first attack's is higher."""
+    """A value for each image. `better` is 1 if the claim is that the first attack's is higher.
+
+    A run with under the `least_budget` cannot test it.
+    """
 
     values: Callable[[Cell], "pd.Series[float]"]
     better: int
     style: Callable[[float], str] = number
     test: Callable[..., Contrast | None] = contrast
+    least_budget: float = 0
 
 
-def _success(budget: float = float("inf")) -> Measure:
-    return Measure(lambda c: c.by_image(c.needed() <= min(budget, c.budget)), 1, percent)
+def _success(budget: int = 0) -> Measure:
+    return Measure(
+        lambda c: c.by_image(c.needed() <= (budget or c.budget)), 1, percent, contrast, budget
+    )
 
 
-def _distance(budget: float = float("inf")) -> Measure:
+def _distance(budget: int = 0) -> Measure:
     def values(cell: Cell) -> "pd.Series[float]":
-        return cell.by_image(cell.distances([min(budget, cell.budget)])[:, 0])
+        return cell.by_image(cell.distances([budget or cell.budget])[:, 0])
 
-    return Measure(values, -1, test=sign_contrast)
+    return Measure(values, -1, test=sign_contrast, least_budget=budget)
 
 
 QUERIES = Measure(lambda cell: cell.by_image(cell.cost("paper_queries")), -1)
 
 
-def _rivals(
-    name: str, rivals: tuple[str, ...], where: Callable[[Cell], bool], cells: list[Cell]
-) -> Iterator[Pair]:
-    """Attacks with their default settings, which are the papers'."""
-    for panel in panels([c for c in cells if not c.info.settings and where(c)]):
-        for first in (cell for cell in panel if cell.traits.name == name):
-            yield from ((first, cell) for cell in panel if cell.traits.name in rivals)
+class _Versus:
+    """One attack against its rivals, with their default settings, which are the papers'."""
 
+    def __init__(self, name: str, *rivals: str, where: Callable[[Cell], bool] = bool) -> None:
+        self.name, self.rivals, self.where = name, rivals, where
 
-def _versus(
-    name: str, *rivals: str, where: Callable[[Cell], bool] = bool
-) -> Callable[..., Iterator[Pair]]:
-    return partial(_rivals, name, rivals, where)
+    def __call__(self, cells: list[Cell]) -> Iterator[Pair]:
+        for panel in panels([c for c in cells if not c.info.settings and self.where(c)]):
+            for first in (cell for cell in panel if cell.traits.name == self.name):
+                yield from ((first, cell) for cell in panel if cell.traits.name in self.rivals)
 
 
 def _differing_in(setting: str, first: str, second: str, cells: list[Cell]) -> Iterator[Pair]:
@@ -82,23 +85,23 @@ def _untargeted_l2(cell: Cell) -> bool:
 
 CLAIMS: list[tuple[str, str, Measure, Callable[[list[Cell]], Iterator[Pair]]]] = [
     ("SWITCH", "SWITCH succeeds more often than NO SWITCH.",
-     _success(), _versus("switch", "no_switch")),
+     _success(), _Versus("switch", "no_switch")),
     ("SWITCH", "SWITCH_RGF succeeds more often than SWITCH.",
-     _success(), _versus("switch_rgf", "switch", where=_plain)),
+     _success(), _Versus("switch_rgf", "switch", where=_plain)),
     ("SWITCH", "SWITCH_RGF needs fewer queries than RGF and P-RGF.",
-     QUERIES, _versus("switch_rgf", "rgf", "prgf", where=_plain)),
+     QUERIES, _Versus("switch_rgf", "rgf", "prgf", where=_plain)),
     ("SWITCH", "Untargeted under l2, SWITCH needs fewer queries than each baseline.",
-     QUERIES, _versus("switch", *BASELINES, where=_untargeted_l2)),
+     QUERIES, _Versus("switch", *BASELINES, where=_untargeted_l2)),
     ("SWITCH", "Targeted, SWITCH succeeds most often within 1,000 queries.",
-     _success(1000), _versus("switch", *BASELINES, where=lambda c: c.goal.targeted)),
+     _success(1000), _Versus("switch", *BASELINES, where=lambda c: c.goal.targeted)),
     ("SWITCH", "Behind a defence, SWITCH succeeds more often than SWITCH_RGF.",
-     _success(), _versus("switch", "switch_rgf", where=lambda c: not _plain(c))),
+     _success(), _Versus("switch", "switch_rgf", where=lambda c: not _plain(c))),
     ("SWITCH", "A surrogate's gradient needs fewer queries than a random direction.",
      QUERIES, partial(_differing_in, "direction", "surrogate", "random")),
     ("LHS-BA", "LHS-BA ends closer than HopSkipJump and Boundary.",
-     _distance(), _versus("lhs_ba", "hopskipjump", "boundary")),
+     _distance(), _Versus("lhs_ba", "hopskipjump", "boundary")),
     ("LHS-BA", "LHS-BA is closer than HopSkipJump and Boundary within 1,000 queries.",
-     _distance(1000), _versus("lhs_ba", "hopskipjump", "boundary")),
+     _distance(1000), _Versus("lhs_ba", "hopskipjump", "boundary")),
     ("LHS-BA", "Latin hypercube probes end closer than Gaussian ones, on the same schedule.",
      _distance(), partial(_differing_in, "sampler", "latin", "gaussian")),
     ("LHS-BA", "Untargeted attacks end closer than targeted ones.", _distance(), _both_modes),
@@ -112,7 +115,8 @@ def claim_tables(results: Results) -> list[Table]:
     for paper, claim, measure, pairs_in in CLAIMS:
         # Experiments share jobs, and a shared pair is one comparison.
         pairs = {(a.shards[0].folder, b.shards[0].folder): (a, b) for a, b in pairs_in(done)}
-        tests = {pair: measure.test(*map(measure.values, pair)) for pair in pairs.values()}
+        long = [pair for pair in pairs.values() if pair[0].budget >= measure.least_budget]
+        tests = {pair: measure.test(*map(measure.values, pair)) for pair in long}
         tested = {pair: found for pair, found in tests.items() if found}
         counts: Counter[str] = Counter()
         for (a, b), found in zip(tested, holm(list(tested.values())), strict=True):
@@ -127,8 +131,10 @@ def claim_tables(results: Results) -> list[Table]:
             )
             where = f"{a.experiment}: {a.target}, {a.threat}"
             details.append(([claim, where], [*values, Entry(verdict, p_value(found.p))]))
-        entries = [Entry(_overall(counts), strong=bool(counts))]
-        verdicts.append(([claim, paper], entries + [Entry(str(counts[v])) for v in VERDICTS]))
+        entry = _overall(counts, _absent(pairs_in, tested))
+        if pairs and not long:
+            entry = Entry(entry.text, f"the budget is under {measure.least_budget:,.0f}")
+        verdicts.append(([claim, paper], [entry, *(Entry(count(counts[v])) for v in VERDICTS)]))
     columns = [("", "Verdict"), *(("Comparisons", verdict) for verdict in VERDICTS)]
     tables = [Table("claims", "Verdicts", ["Claim", "Paper"], columns, verdicts, NOTES, prose=True)]
     columns = [("", "Claimed better"), ("", "Rival"), ("", "Verdict")]
@@ -138,12 +144,27 @@ def claim_tables(results: Results) -> list[Table]:
     return [*tables, each] if details else tables
 
 
-def _overall(counts: Counter[str]) -> str:
+def _absent(pairs_in: object, tested: Iterable[Pair]) -> list[str]:
+    """The rivals that a claim names, and that an attack did not meet. One has no l2 form."""
+    met: dict[Cell, set[str]] = {}
+    for first, rival in tested:
+        met.setdefault(first, {"parsimonious"} if first.goal.norm == "l2" else set())
+        met[first].add(rival.traits.name)
+    rivals = pairs_in.rivals if isinstance(pairs_in, _Versus) else ()
+    return [name for name in rivals if any(name not in names for names in met.values())]
+
+
+def _overall(counts: Counter[str], absent: list[str]) -> Entry:
     if not counts:
-        return "not tested in this run"
+        return Entry("not tested in this run")
+    text = CLOSE if not counts[HOLDS] else HOLDS + " where clear" * bool(counts[CLOSE])
     if counts[FAILS]:
-        return "does not always hold" if counts[HOLDS] else FAILS
-    return CLOSE if not counts[HOLDS] else HOLDS + " where clear" * bool(counts[CLOSE])
+        text = "does not always hold" if counts[HOLDS] else FAILS
+    elif absent:
+        text = f"tested in part: {text} against the rivals that ran"
+    return Entry(
+        text, f"not run with default settings: {', '.join(absent)}" * bool(absent), strong=True
+    )
 
 
 NOTES = [

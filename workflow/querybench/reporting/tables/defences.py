@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from querybench.reporting.numbers import number, percent
+from querybench.reporting.numbers import Written, number, percent
 from querybench.reporting.statistics.verdicts import Verdict, survival, verdicts
 from querybench.reporting.tables.table import DASH, MISSING, Entry, Table, shown
 from querybench.store.results import Cell, Results
@@ -44,9 +44,10 @@ def _row(verdict: Verdict) -> list[Entry]:
     count, clean = len(sample.unfiltered), verdict.clean_accuracy
     cost = flagged = Entry()
     if sample.undefended is not None:
-        cost = Entry(f"{100 * (sample.undefended - sample.correct) / count:.1f}", "points")
+        lost = (sample.undefended - sample.correct) / count
+        cost = Entry(Written(f"{100 * lost:.1f}", lost), "points")
     if sample.refused is not None:
-        flagged = Entry(f"{sample.refused:,}", f"of {count:,}")
+        flagged = Entry(Written(f"{sample.refused:,}", sample.refused), f"of {count:,}")
     kinds = [
         [cell for cell in verdict.black_box if bool(cell.traits.adapted) == adaptive]
         for adaptive in (False, True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from querybench.reporting.numbers import number, p_value, percent
+from querybench.reporting.numbers import count, number, p_value, percent, queries_within
 from querybench.reporting.statistics import intervals
 from querybench.reporting.statistics import measures as measured
 from querybench.reporting.statistics.paired import LEVEL, contrast, holm
@@ -34,6 +34,13 @@ RANKS = (
 
 def measure(name: str, style: Callable[[float], str] = number) -> Callable[[Cell], Entry]:
     return lambda cell: shown(measured.measures(cell).get(name), style)
+
+
+def median_queries(cell: Cell, counter: str = "first_success") -> Entry:
+    """Over all images. Where most of them held, it is more than the budget."""
+    return shown(
+        intervals.median(cell.needed(counter), cell.images), partial(queries_within, cell.budget)
+    )
 
 
 def experiment_tables(cells: Sequence[Cell]) -> list[Table]:
@@ -65,11 +72,13 @@ def _ranks(
         if not (found := ranks.get(cell)):
             return Entry(DASH, "reference")
         if found.p is None:
-            return Entry("1", "alone")
+            return Entry(count(1), "alone")
         if found.place == 1:
-            return Entry("1", "clearly ahead" if found.clear else "not clearly ahead", strong=True)
+            return Entry(
+                count(1), "clearly ahead" if found.clear else "not clearly ahead", strong=True
+            )
         verdict = p_value(found.p) if found.clear else f"too close, {p_value(found.p)}"
-        return Entry(str(found.place), verdict)
+        return Entry(count(found.place), verdict)
 
     return entry
 
@@ -80,7 +89,8 @@ def _query_blocks(suffix: str) -> dict[str, Callable[[Cell], Entry]]:
 
 
 def _with_failures(cells: Sequence[Cell]) -> Table:
-    blocks = _query_blocks("_all") | {"Rank by mean": _ranks(cells, measured.by_queries)}
+    blocks = _query_blocks("_all") | {"Median queries": median_queries}
+    blocks["Rank by mean"] = _ranks(cells, measured.by_queries)
     title = "Queries, with failures at the budget"
     return attacks_by_targets("queries", title, cells, blocks, [_sizes(cells), COUNTER, RANKS])
 
@@ -116,7 +126,10 @@ def _costs(cells: Sequence[Cell]) -> Table:
     def time(cell: Cell) -> Entry:
         seconds = cell.rows["seconds"].sum()
         sent = (cell.rows["queries"] - cell.rows["skipped_queries"]).sum()
-        return Entry(number(seconds / len(cell.rows)), f"{number(sent / seconds)} queries/s")
+        rate = (("queries a second", sent / seconds),)
+        return Entry(
+            number(seconds / len(cell.rows)), f"{number(sent / seconds)} queries/s", more=rate
+        )
 
     blocks = {
         "Mean queries": measure("mean_queries_all"),
@@ -142,15 +155,21 @@ def _seeds(cells: Sequence[Cell]) -> Table | None:
     def spread(
         values: Callable[[Cell], np.ndarray], style: Callable[[float], str], cell: Cell
     ) -> Entry:
-        ends = map(style, measured.over_seeds(cell, values(cell)))
-        return Entry(DASH.join(ends), f"{len(cell.seeds)} seeds")
+        mean, deviation = measured.over_seeds(cell, values(cell))
+        if len(cell.seeds) < 2:
+            return Entry(style(mean), "one seed")
+        more = ("deviation", deviation), ("seeds", len(cell.seeds))
+        return Entry(style(mean), f"\N{PLUS-MINUS SIGN} {style(deviation)}", more=more)
 
     blocks = {
         "Success rate": partial(spread, lambda cell: cell.won, percent),
         "Mean queries": partial(spread, Cell.cost, number),
     }
-    note = "The lowest and the highest seed. Counter: first_success, with failures at the budget."
-    return attacks_by_targets("seeds", "Spread over seeds", cells, blocks, [note])
+    seeds = ", ".join(str(job.seed) for job in cells[0].info.jobs)
+    note = f"The sample standard deviation, over seeds {seeds}. Failures count at the budget."
+    return attacks_by_targets(
+        "seeds", "Mean and standard deviation over seeds", cells, blocks, [note]
+    )
 
 
 def _target_pairs(cells: Sequence[Cell]) -> Table | None:
@@ -172,7 +191,7 @@ def _target_pairs(cells: Sequence[Cell]) -> Table | None:
     rows = []
     for (pair, shares), queries in zip(pairs, holm(contrasts), strict=True):
         harder = pair[queries.lead < 0] if queries.p < LEVEL else "too close to call"
-        texts = [f"{queries.images:,}", *map(percent, shares[:2]), *map(number, queries[:2])]
+        texts = [count(queries.images), *map(percent, shares[:2]), *map(number, queries[:2])]
         rows.append((list(pair), [*map(Entry, texts), Entry(harder, p_value(queries.p))]))
     columns = [("", "Images"), *itertools.product(("Broken", "Mean queries"), "AB")]
     note = (
@@ -186,13 +205,19 @@ def _target_pairs(cells: Sequence[Cell]) -> Table | None:
 
 
 def _classes(cells: Sequence[Cell]) -> Table:
-    by_class = [pd.Series(cell.won).groupby(cell.rows["label"]).mean().to_dict() for cell in cells]
     widest = max(cells, key=lambda cell: cell.info.images)
-    counts: dict[Any, int] = widest.rows.groupby("label")["image"].nunique().to_dict()
+    rates = {c.attack: pd.Series(c.won).groupby(c.rows["label"]).mean().to_dict() for c in cells}
+    if len(black_box := [cell for cell in cells if cell.sees != "white box"]) > 1:
+        broken = np.isfinite(measured.together(black_box).reindex(widest.keys).to_numpy())
+        together = pd.Series(broken).groupby(widest.rows["label"]).mean().to_dict()
+        rates = {"any black-box attack": together} | rates
+    sizes: dict[Any, int] = widest.rows.groupby("label")["image"].nunique().to_dict()
     rows = []
-    for label, count in counts.items():
-        shares = (Entry(percent(rates[label])) if label in rates else Entry() for rates in by_class)
-        rows.append(([str(label), widest.class_name(label)], [Entry(str(count)), *shares]))
-    columns = [("", "Images"), *(("Success rate", cell.attack) for cell in cells)]
+    for label, size in sizes.items():
+        shares = (
+            Entry(percent(each[label])) if label in each else Entry() for each in rates.values()
+        )
+        rows.append(([str(label), widest.class_name(label)], [Entry(count(size)), *shares]))
+    columns = [("", "Images"), *(("Success rate", name) for name in rates)]
     name, title = f"classes-{widest.target}", f"Success by true class: {widest.target}"
     return Table(name, title, ["Class", "Name"], columns, rows, [_sizes(cells)], folded=True)

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
+from operator import itemgetter
+from typing import Any
 
 import pandas as pd
 
-from querybench.reporting.numbers import number, percent
+from querybench.reporting.numbers import Written, number, percent
 from querybench.reporting.statistics.measures import measures
-from querybench.reporting.tables.experiment import COUNTER, measure
+from querybench.reporting.tables.experiment import COUNTER, measure, median_queries
 from querybench.reporting.tables.table import DASH, Entry, Table, attacks_by_targets, shown
-from querybench.store.results import Cell, Results
+from querybench.store.results import Cell, Results, grouped
 from querybench.support.locations import WORKFLOW
 
 BUDGET = 10_000
 IMAGES = 1000
+type Row = dict[Any, Any]
 type Style = Callable[[float], str]
 
 
@@ -24,38 +27,40 @@ def paper_figures() -> pd.DataFrame:
     return pd.read_csv(WORKFLOW / "report" / "papers" / "switch.csv", dtype={"tables": str})
 
 
-def matches(results: Results, cell: Cell, column: str, ablation: bool = False) -> pd.DataFrame:
+@cache
+def _by_case() -> dict[Any, list[Row]]:
+    rows = paper_figures().fillna({"defence": ""}).to_dict("records")
+    case = itemgetter("dataset", "norm", "targeted", "attack", "defence")
+    return grouped(rows, lambda row: (*case(row), row["tables"] == "3"))
+
+
+def matches(results: Results, cell: Cell, column: str, ablation: bool = False) -> list[Row]:
     """The paper's rows for this cell's target or, if it has none, for its undefended targets."""
-    figures, goal, plan = paper_figures(), cell.goal, results.plan
-    settings, surrogates = dict(cell.info.settings), list(cell.info.surrogates)
-    rows = figures[figures["tables"].eq("3") == ablation]
+    goal, plan, settings = cell.goal, results.plan, dict(cell.info.settings)
+    case = plan.experiments[cell.experiment].paper, goal.norm, goal.targeted, cell.traits.name
+    rows = _by_case().get((*case, cell.info.defence_kind or "", ablation), [])
     if ablation:
-        names = [plan.models[name].paper_name for name in surrogates]
-        random = settings.pop("direction", None) == "random"
-        rows = rows[rows["surrogate"].isin(["Random"] if random else names[:1] * (len(names) == 1))]
+        names = [plan.models[name].paper_name for name in cell.info.surrogates]
+        names = ["Random"] if settings.pop("direction", None) == "random" else names
+        rows = [row for row in rows if [row["surrogate"]] == names]
     if settings or goal.quantize or goal.source_classes or goal.target_class != "next":
-        return rows[:0]
-    rows = rows[
-        rows["dataset"].eq(plan.experiments[cell.experiment].paper or "")
-        & rows["norm"].eq(goal.norm)
-        & rows["epsilon"].map(partial(math.isclose, goal.epsilon, rel_tol=1e-3)).astype(bool)
-        & rows["targeted"].eq(goal.targeted)
-        & rows["attack"].eq(cell.traits.name)
-        & rows["defence"].fillna("").eq(cell.info.defence_kind or "")
-        & rows[column].notna()
-    ]
-    same = rows[rows["target"].eq(plan.models[cell.info.model].paper_name or "")]
-    return same if len(same) else rows
+        return []
+    rows = [row for row in rows if math.isclose(goal.epsilon, row["epsilon"], rel_tol=1e-3)]
+    rows = [row for row in rows if not math.isnan(row[column])]
+    return [row for row in rows if row["target"] == plan.models[cell.info.model].paper_name] or rows
 
 
 def _beside(
     results: Results, name: str, style: Style, column: str | None = None, ablation: bool = False
 ) -> Callable[[Cell], Entry]:
     def entry(cell: Cell) -> Entry:
-        theirs = matches(results, cell, column or name, ablation)[column or name]
-        ends = dict.fromkeys(map(style, (theirs.min(), theirs.max()))) if len(theirs) else ()
+        theirs = [row[column or name] for row in matches(results, cell, column or name, ablation)]
+        ends = dict.fromkeys(map(style, (min(theirs), max(theirs)))) if theirs else ()
         ours = shown(measures(cell).get(name), style).text
-        return Entry(ours, f"paper {DASH.join(ends)}" if ends else "")
+        if name == "median_paper_queries_all":
+            ours = median_queries(cell, "paper_queries").text
+        more = (("paper low", min(theirs)), ("paper high", max(theirs))) if ends else ()
+        return Entry(ours, f"paper {DASH.join(ends)}" if ends else "", more=more)
 
     return entry
 
@@ -91,14 +96,18 @@ def _switching(results: Results, cells: Sequence[Cell]) -> Table | None:
     return attacks_by_targets("switching", "Switching (SWITCH's Table 2)", cells, blocks, notes)
 
 
+def _cosine(value: float) -> Written:
+    return Written(f"{value:.3f}", value)
+
+
 def _cosines(results: Results, cells: Sequence[Cell]) -> Table | None:
     if not (cells := _having(cells, "cosine_last")):
         return None
     blocks = {
         "Success rate": _beside(results, "success_rate", percent, ablation=True),
         "Mean queries": _beside(results, "mean_queries", number, ablation=True),
-        "Last cosine": _beside(results, "cosine_last", "{:.3f}".format, ablation=True),
-        "Mean cosine": measure("cosine_mean", "{:.3f}".format),
+        "Last cosine": _beside(results, "cosine_last", _cosine, ablation=True),
+        "Mean cosine": measure("cosine_mean", _cosine),
     }
     note = (
         "Queries are over successes. Cosines are between the attack's direction and the target's "
@@ -110,7 +119,7 @@ def _cosines(results: Results, cells: Sequence[Cell]) -> Table | None:
 
 
 def _comparison(results: Results, cells: Sequence[Cell]) -> Table | None:
-    cells = [cell for cell in cells if len(matches(results, cell, "success_rate"))]
+    cells = [cell for cell in cells if matches(results, cell, "success_rate")]
     if not cells or _having(cells, "cosine_last"):
         return None
     blocks = {"Success rate": _beside(results, "success_rate", percent)}
@@ -118,7 +127,7 @@ def _comparison(results: Results, cells: Sequence[Cell]) -> Table | None:
         for statistic in ("mean", "median"):
             ours, theirs = f"{statistic}_paper_queries{suffix}", f"{statistic}_queries{suffix}"
             blocks[f"{statistic.title()}, {where}"] = _beside(results, ours, number, theirs)
-    listed = (row for cell in cells for row in matches(results, cell, "success_rate")["tables"])
+    listed = (row["tables"] for cell in cells for row in matches(results, cell, "success_rate"))
     numbers = set(" ".join(listed).split())
     notes = [
         "Counter: paper_queries, which leaves out what the paper's counts leave out.",
@@ -141,7 +150,7 @@ def _differences(
     results: Results, cells: Sequence[Cell], column: str, ablation: bool = False
 ) -> list[str]:
     """How this run is unlike the paper's, if any cell is set beside it."""
-    found = {c: rows for c in cells if len(rows := matches(results, c, column, ablation))}
+    found = {c: rows for c in cells if (rows := matches(results, c, column, ablation))}
     if not found:
         return []
     models = results.plan.models
@@ -151,7 +160,7 @@ def _differences(
     if cells[0].budget != BUDGET:
         notes.append(f"The budget is {cells[0].budget:,}, and the paper's is {BUDGET:,}.")
     for cell, rows in found.items():
-        if models[cell.info.model].paper_name not in set(rows["target"]):
+        if models[cell.info.model].paper_name not in {row["target"] for row in rows}:
             notes.append(
                 f"{cell.target} is not in the paper, so the range of its targets is shown."
             )

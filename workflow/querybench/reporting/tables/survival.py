@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from querybench.reporting.numbers import number, percent
-from querybench.reporting.statistics.verdicts import Verdict, survival, verdicts
+from querybench.reporting.numbers import count, number, percent
+from querybench.reporting.statistics.verdicts import Verdict, verdicts
 from querybench.reporting.tables.table import DASH, MISSING, Entry, Table, shown
 from querybench.store.results import Cell, Results
 
@@ -46,6 +46,11 @@ def survival_tables(results: Results) -> list[Table]:
                 ([target, threat.replace(", untargeted", ""), data], _row(verdict, budgets))
             )
         name, title, notes = _words(unlabelled, targeted)
+        apart = {c.attack for verdict in some for c in verdict.cells if c.sees == "white box"}
+        if apart:
+            notes.append(
+                f"White-box attacks count only in the reference: {', '.join(sorted(apart))}."
+            )
         tables.append(Table(name, title, ["Target", "Threat", "Data"], columns, rows, notes))
     return tables
 
@@ -65,18 +70,18 @@ def _row(verdict: Verdict, budgets: list[int]) -> list[Entry]:
         return [clean, *[none] * (1 + len(budgets)), reference, none]
     done = [cell for cell in verdict.black_box if cell.done]
     longest = max(cell.budget for cell in done)
-    figures = [survival(done, b, verdict.beside) if b <= longest else None for b in budgets]
+    figures = [verdict.left_within(b) if b <= longest else None for b in budgets]
     left = [shown(figure and figure.accuracy, percent) for figure in figures]
     lack = "unfinished" if any(cell.cut_short for cell in verdict.black_box) else "missing"
     lacking = f"{gaps} of {len(verdict.black_box)} attacks {lack}" * (gaps > 0)
     sizes = sorted({cell.info.images - cell.untested for cell in done})
     fewer = f"{sizes[0]:,} by some attacks" * (len(sizes) > 1)
-    count = Entry(f"{sizes[-1]:,}", lacking or fewer, gaps > 0)
+    size = Entry(count(sizes[-1]), lacking or fewer, gaps > 0)
     best, cost = cheapest(done)
     winner = Entry(best.attack, f"mean {number(cost)} queries", strong=True)
     caught = any(net.done and net.won.any() for net in verdict.nets)
     none = Entry("only the safety net succeeded" if caught else "none succeeded")
-    return [clean, count, *left, reference, winner if best.won.any() else none]
+    return [clean, size, *left, reference, winner if best.won.any() else none]
 
 
 def warnings(results: Results) -> list[str]:
@@ -132,12 +137,12 @@ def _words(unlabelled: bool, targeted: bool) -> tuple[str, str, list[str]]:
     """A table's name, title and notes."""
     mode = "targeted" if targeted else "untargeted"
     name = "surviving-targeted" if targeted else "surviving-accuracy"
-    title = f"Accuracy that survives all {mode} attacks together"
+    title = f"Accuracy that survives all {mode} black-box attacks together"
     figure = "Accuracy left is clean accuracy, measured on unfiltered images, times the share"
     if unlabelled:
         name, title = (
             f"decisions-{mode}",
-            f"Decisions that hold against all {mode} attacks together",
+            f"Decisions that hold against all {mode} black-box attacks together",
         )
         figure = (
             "The images have no labels, so the model's own answers stand in, right or wrong. "

@@ -1,27 +1,38 @@
 """A table as text, ready for HTML, LaTeX and CSV."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from numbers import Real
 from pathlib import Path
 
 import pandas as pd
 
-from querybench.reporting.numbers import number
+from querybench.reporting.numbers import Written, number
 from querybench.reporting.statistics.intervals import Estimate
 from querybench.store.results import Cell, grouped
 from querybench.support.files import replacing
 
+FORMULA = re.compile(r"(?!-[\d.]+$)(\s*[=+\-@]|[\t\r])")
 DASH = "\N{EN DASH}"
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A value, with an interval or a remark under it."""
+    """A value, with an interval or a remark under it. `more` names the numbers in that."""
 
     text: str = DASH
     detail: str = ""
     strong: bool = False
+    more: tuple[tuple[str, float], ...] = ()
+
+    def parts(self) -> dict[str, object]:
+        """For a CSV, by what is added to its column's name. A number is given as one."""
+        value = self.text.value if isinstance(self.text, Written) else self.text
+        note = {" (note)": self.detail} if self.detail and not self.more else {}
+        more = {f" ({name})": each for name, each in self.more}
+        return {"": None if value == DASH else value, **more, **note}
 
 
 MISSING = Entry("missing")
@@ -49,17 +60,21 @@ class Table:
         return [(block, len([*run])) for block, run in groupby(self.columns, lambda c: c[0])]
 
     def frame(self) -> pd.DataFrame:
-        """Details get columns of their own, where there are any."""
+        """Intervals and remarks get their own columns, so that a column of numbers has no text."""
         names = list(self.heads)
-        series = [[heads[n] for heads, _ in self.rows] for n in range(len(self.heads))]
+        series: list[list[object]] = [[h[n] for h, _ in self.rows] for n in range(len(self.heads))]
         for place, column in enumerate(self.columns):
-            name = ": ".join(filter(None, column))
-            for part, suffix in (("text", ""), ("detail", " (detail)")):
-                values = [getattr(entries[place], part) for _, entries in self.rows]
-                if any(values):
-                    names.append(name + suffix)
-                    series.append(values)
-        return pd.DataFrame(list(zip(*series, strict=True)), columns=names)
+            rows = [entries[place].parts() for _, entries in self.rows]
+            if any(isinstance(row[""], Real) for row in rows):
+                for row in (row for row in rows if isinstance(row[""], str)):
+                    row[" (note)"] = "; ".join(
+                        map(str, filter(None, [row[""], row.get(" (note)")]))
+                    )
+                    row[""] = None
+            for suffix in dict.fromkeys(key for row in rows for key in row):
+                names.append(": ".join(filter(None, column)) + suffix)
+                series.append([row.get(suffix) for row in rows])
+        return pd.DataFrame(dict(enumerate(series))).set_axis(names, axis=1)
 
 
 def attacks_by_targets(
@@ -93,20 +108,27 @@ def shown(estimate: Estimate | None, style: Callable[[float], str] = number) -> 
     if low is None or high is None:
         return Entry(style(value))
     # A unit is written once, after the upper end.
-    return Entry(style(value), f"{style(low).removesuffix('%')}{DASH}{style(high)}")
+    interval = f"{style(low).removesuffix('%')}{DASH}{style(high)}"
+    return Entry(style(value), interval, more=(("low", low), ("high", high)))
+
+
+def as_csv(frame: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+
+    def as_text(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+
+    frame = frame.set_axis([as_text(str(name)) for name in frame.columns], axis=1)
+    for place, kind in enumerate(frame.dtypes):
+        if pd.api.types.is_string_dtype(kind):
+            texts = frame.iloc[:, place]
+            if risky := {
+                each: as_text(each) for each in texts.unique() if as_text(each) is not each
+            }:
+                frame.isetitem(place, texts.replace(risky).array)
+    return frame.to_csv(index=False, lineterminator="\n")
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-
-    def as_text(values: "pd.Series[str] | pd.Index[str]") -> "pd.Series[str] | pd.Index[str]":
-        return values.str.replace(r"^(?!-[\d.]+$)(?=\s*[=+\-@]|[\t\r])", "'", regex=True)
-
-    frame = frame.set_axis(as_text(frame.columns.astype(str)), axis=1)
-    for place, kind in enumerate(frame.dtypes):
-        if pd.api.types.is_string_dtype(kind):
-            texts = frame.iloc[:, place].astype("string")
-            known = texts.dropna().drop_duplicates()
-            frame.isetitem(place, texts.map(dict(zip(known, as_text(known), strict=True))).array)
     with replacing(path) as scratch:
-        frame.to_csv(scratch, index=False, lineterminator="\n")
+        scratch.write_text(as_csv(frame), encoding="utf-8", newline="")

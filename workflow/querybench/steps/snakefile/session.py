@@ -1,7 +1,10 @@
 """The plan, as the rules' inputs and params."""
 
 import json
+import os
+import shlex
 import shutil
+import sys
 import time
 import uuid
 from collections.abc import Callable, Iterable
@@ -13,7 +16,14 @@ from querybench.planning.plan import Plan
 from querybench.planning.specs import FingerprintSpec, TrainSpec
 from querybench.steps.snakefile.invocation import Invocation
 from querybench.steps.snakefile.launching import Launcher
-from querybench.store.layout import PASSED, PENDING, latest_fingerprints, lock_results
+from querybench.store.layout import (
+    CALLED_AS,
+    COMMAND,
+    PASSED,
+    PENDING,
+    latest_fingerprints,
+    lock_results,
+)
 from querybench.store.manifest import Manifest
 from querybench.store.plan import StoredPlan
 from querybench.store.records import Accuracy, Sample
@@ -22,6 +32,7 @@ from querybench.support.digests import digest
 from querybench.support.errors import exit_with_message
 from querybench.support.files import write_json
 from querybench.support.locations import RESULTS, SCRATCH
+from querybench.support.secrets import without_secrets
 
 
 class Session:
@@ -36,6 +47,8 @@ class Session:
         self.call, self._ancient, self._checkpoints = call, ancient, checkpoints
         with exit_with_message():
             self.draft = Plan(config)
+        called = os.environ.get(CALLED_AS) or shlex.join(["snakemake", *sys.argv[1:]])
+        self._command = without_secrets(called, config)
         # Snakemake's own report shows this.
         config.update(self.draft.user_config)
         self.launch = Launcher(call, self.draft.config.jobs_per_gpu, cache(self._unfinished))
@@ -60,6 +73,7 @@ class Session:
                     self._checkpoints.fingerprint.get(run=self._token)
                     vars(self).pop("plan", None)
                 self.plan.stored.write(PENDING)
+                COMMAND.write_text(self._command, encoding="utf-8")
                 _reopen_spoilt(self.plan)
                 self._forget_forced("attack", self.plan.results)
                 self._prepared = True
