@@ -90,9 +90,9 @@ def measure(given: Namespace, case: Case) -> str:
         target = served(model) if case.form == "http" else lambda x: model(x).argmax(dim=1)
     broken, seconds = {}, {}
     for name in ("auto", *rivals(case)):
-        start = time.perf_counter()
+        start = time.process_time()
         broken[name] = querybench.run_attack(name, target, images, labels, **keys).table["success"]
-        seconds[name] = time.perf_counter() - start
+        seconds[name] = time.process_time() - start
     own, own_seconds = broken.pop("auto"), seconds.pop("auto")
     best = max(broken, key=lambda name: broken[name].sum())
     together = np.any([*broken.values()], axis=0).sum()

@@ -18,7 +18,9 @@ from querybench.config import schema
 from querybench.core.threat import Threat
 from querybench.defences.spec import KINDS
 from querybench.planning.plan import Plan
+from querybench.reporting.aggregate import write_tables
 from querybench.support.locations import WORKFLOW
+from reports import stored
 from servers import Mock, top
 
 PAGES = [WORKFLOW / "README.md", *(WORKFLOW / "docs").glob("*.md")]
@@ -97,30 +99,26 @@ def test_the_authors_files_take_the_place_of_training(here):
 
 def test_no_example_escapes_these_tests():
     text = "".join(page.read_text() for page in PAGES)
-    assert sorted(re.findall(r"```(?:yaml|python)(?: title=\"(.+)\")?", text)) == [
-        *(
-            "audit.yml",
-            "audited.py",
-            "authors.yaml",
-            "defended.yaml",
-            "example.py",
-            "mine.yaml",
-            "more.yaml",
-        ),
-        *(
-            "my_attacks.py",
-            "my_defence.py",
-            "my_estimate.py",
-            "nets.py",
-            "served.py",
-            "served.yaml",
-            "sweep.yaml",
-            "theirs.py",
-        ),
-    ]
+    tested = """attacks.yaml audit.yml audited.py authors.yaml defended.yaml example.py left.py
+        mine.yaml more.yaml my_attacks.py my_defence.py my_estimate.py nets.py photos.yaml
+        scouts.yaml served.py served.yaml sweep.yaml theirs.py"""
+    assert sorted(re.findall(r"```(?:yaml|python)(?: title=\"(.+)\")?", text)) == tested.split()
 
 
-@pytest.mark.parametrize("name", ["findings", "defences", "scout"])
+def test_the_fragments(here, capsys):
+    for page in ("attacks.md", "scout.md", "images.md", "results.md"):
+        write_examples(page, here)
+    read = {path.stem: yaml.safe_load(path.read_text()) for path in here.glob("*.yaml")}
+    assert schema.Data(**read["photos"]["datasets"]["photos"]).path
+    for name, count in (("attacks", 3), ("scouts", 2)):
+        plan = Plan({"experiments": {"digits": read[name]}})
+        assert len({cell.attack for cell in plan.cells}) == count
+    write_tables(stored({"square": [1, 2]}))
+    runpy.run_path("left.py")
+    assert "resnet20" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["findings", "field", "defences", "scout"])
 def test_the_configs_behind_the_figures_can_be_planned(here, name):
     (here / "benchmarks").symlink_to(WORKFLOW / "benchmarks")
     assert Plan(yaml.safe_load((WORKFLOW / "benchmarks" / f"{name}.yaml").read_text())).results

@@ -1,5 +1,7 @@
 """`querybench audit`, `compare` and `export`, and `querybench.audit`."""
 
+import os
+import shlex
 import shutil
 from pathlib import Path
 
@@ -18,11 +20,14 @@ from querybench.cli.compare import compare
 from querybench.cli.export import export
 from querybench.cli.flags import as_config, in_flags
 from querybench.cli.progress import so_far
+from querybench.planning.plan import Plan
 from querybench.reporting.statistics.intervals import Estimate
 from querybench.reporting.statistics.verdicts import surviving
 from querybench.reporting.tables.headline import Headline
+from querybench.store.results import Results
 from querybench.support.files import write_json
 from querybench.support.locations import RESULTS
+from querybench.support.secrets import without_secrets
 
 MODEL = toys.Linear()
 THREAT = "--norm linf --epsilon 0.05"
@@ -48,6 +53,7 @@ def test_one_command_gives_a_verdict_a_gate_and_a_config_that_repeats_it(here):
     }
     assert project.table()["queries"].max() == 60 and len([*RESULTS.glob("jobs/*")]) == 2
     assert "54 of 54" not in so_far() and f"{verdict['surviving_accuracy']:.1%}" in so_far()
+    assert Results(RESULTS).command.startswith(f"querybench {' '.join(flags)} --budget 60")
     shutil.copy(RESULTS / "config.yaml", "mine.yaml")
     assert "attack" not in project.planned()
 
@@ -101,6 +107,16 @@ def test_flags_become_keys(here):
 )
 def test_errors_name_the_flag(message, words):
     assert in_flags(message) == words
+
+
+@pytest.mark.parametrize("secret", ["Bearer hunter2", 'it\'s "hunter2" $x', "hunter2\\n"])
+def test_the_stored_command_has_no_secret(here, monkeypatch, secret):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    words = ["audit", "--model", "http://me:hunter2x@127.0.0.1:1/a?key=hunter2y", *THREAT.split()]
+    words += ["--data", "digits", "--protocol", "v2", "--header", f"X-Key: {secret}"]
+    config = Plan(as_config(cli._parser().parse_args(words), {})).user_config
+    shown = without_secrets(shlex.join(words), config)
+    assert "hunter2" not in shown and "'X-Key: ${QUERYBENCH_SERVICE_X_KEY}'" in shown
 
 
 def test_the_gate():

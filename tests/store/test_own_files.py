@@ -151,9 +151,10 @@ def test_a_second_partial_report_leaves_the_whole_one_and_the_user_s_edits(tmp_p
 
 def test_a_folder_of_format_1_knows_its_own_files(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "format_1", tmp_path / "kept")
-    write_report(Results(folder))
-    (folder / "querybench-files.json").unlink()
-    (folder / "tables" / "mine.csv").write_text("mine")
+    (folder / "report.html").write_text("<span>tables/claims.csv, .tex</span>")
+    (folder / "tables").mkdir()
+    for name in ("claims.csv", "claims.tex", "mine.csv"):
+        (folder / "tables" / name).write_text("old")
     write_report(Results(folder))
     assert "tables/claims.csv" in Manifest(folder).files and (folder / "tables/mine.csv").exists()
 
