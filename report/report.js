@@ -4,7 +4,7 @@ const slider = controls.elements.budget;
 const budgets = slider.dataset.budgets.split(" ").map(Number);
 const boxes = all("[name=attack]");
 const MOST_BANDS = 5, BEST = 5, NEAR = 14;
-const whole = (value) => value.toLocaleString("en");
+const queries = (count) => `${count.toLocaleString("en")} ${count === 1 ? "query" : "queries"}`;
 let budget = Infinity, picked = new Set();
 
 function narrow() {
@@ -62,6 +62,7 @@ class Histogram extends Chart {
       });
       this.resize(group, "failed", byBudget[this.step]);
     });
+    this.figure.querySelector(".reading").textContent = `Failed: not within ${queries(limit)}`;
     this.height ??= this.svg.viewBox.baseVal.height;
     this.svg.viewBox.baseVal.height = this.height - (this.series.length - row) * this.row;
   }
@@ -126,8 +127,8 @@ class Curves extends Chart {
       return `${key.querySelector("span").textContent} ${text}`;
     });
     const where = this.kind === "epsilon"
-      ? `At epsilon ${+this.x[place].toPrecision(4)} and ${whole(this.budgets[this.step])} queries`
-      : `At ${whole(this.x[place])} ${this.x[place] === 1 ? "query" : "queries"}`;
+      ? `At epsilon ${this.names[place]} and ${queries(this.budgets[this.step])}`
+      : `At ${queries(this.x[place])}`;
     this.figure.querySelector(".reading").textContent = `${where}: ${texts[chosen] ?? ""}`;
   }
 
@@ -158,7 +159,7 @@ const charts = all(".chart").map((figure) => new (figure.matches(".histogram") ?
 function follow() {
   budget = budgets[slider.value];
   picked = new Set(boxes.filter((box) => box.checked).map((box) => box.value));
-  controls.querySelector("output").value = slider.ariaValueText = `${whole(budget)} queries`;
+  controls.querySelector("output").value = slider.ariaValueText = queries(budget);
   for (const chart of charts) chart.update();
 }
 
@@ -181,6 +182,8 @@ controls.addEventListener("click", ({ target }) => {
   follow();
 });
 controls.addEventListener("input", follow);
+// The open list would cover what the keyboard moves on to.
+addEventListener("focusin", ({ target }) => controls.contains(target) || (controls.querySelector("details").open = false));
 narrowing.addEventListener("change", narrow);
 addEventListener("pageshow", () => (narrow(), follow()));
 narrowing.hidden = controls.hidden = false;

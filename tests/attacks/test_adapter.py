@@ -15,6 +15,7 @@ from querybench import QuerybenchError
 from querybench.cli.verify import verify
 from querybench.planning.plan import Plan
 from querybench.reporting.figures import gallery
+from querybench.reporting.statistics.verdicts import Verdict
 from querybench.store.results import Results
 from toys import Linear, Watched, data, run
 
@@ -146,5 +147,6 @@ def test_external_code_and_sparse_threats_in_a_run(here):
     assert project.table().query("attack == 'climb' and norm == 'patch'")["untested"].all()
     assert project.table()["queries"].max() == EXPERIMENT["budget"]
     results = Results(project.results)
-    assert "distance 2" in gallery.examples(results, results.cells[-1:])[0].caption
+    patched = Verdict(results.cells[-1:], [], [])
+    assert "distance 2" in gallery.examples(results, patched)[0].caption
     verify(project.results, {})

@@ -112,9 +112,10 @@ def test_histograms_spread_the_images_and_follow_the_budget(page):
 
 def test_accuracy_against_epsilon_and_the_spread_over_seeds(page):
     sweep = chart(page, "epsilon")
-    assert values(sweep) == {"black box": "20.0%", "white-box reference": "0.0%"}
+    assert values(sweep) == {"all black-box attacks": "20.0%", "white-box reference": "0.0%"}
+    assert "At epsilon 1.0 and 500 queries" in sweep.text_content()
     set_budget(page, 1)
-    assert values(sweep)["black box"] == "60.0%"
+    assert values(sweep)["all black-box attacks"] == "60.0%"
     assert "62.5%± 17.7%" in table(page, "standard deviation over seeds").text_content()
 
 
@@ -145,6 +146,7 @@ def test_statements_say_what_they_rest_on(page):
 def test_examples_and_the_threat_are_explained(page):
     titles = page.locator(f"{SECTION} .gallery figcaption b").all_text_contents()
     assert titles == ["Easiest:", "Typical:", "Hardest:", "Never broken:"]
+    assert "The white-box reference broke 1 of them" in page.text_content(f"{SECTION} .gallery")
     assert "taken for: class 1" in page.text_content(f"{SECTION} .gallery")
     assert page.evaluate("[...document.images].every(image => image.alt && image.naturalWidth)")
     assert "any black-box attack" in table(page, "by true class").text_content()
@@ -203,7 +205,10 @@ def test_the_keyboard_is_enough(page):
     press("Space")
     tab_to("main .success > svg")
     press("ArrowLeft", "ArrowDown")
-    assert page.locator("main .reading").first.text_content() == "At 300 queries: switch 50.0%"
+    assert (
+        page.locator("main .success .reading").first.text_content()
+        == "At 300 queries: switch 50.0%"
+    )
 
 
 def test_the_page_is_readable_without_scripts(opened, width):

@@ -1,6 +1,7 @@
 """The page and its files, with hostile names, gaps and empty results."""
 
 import contextlib
+import itertools
 import re
 import subprocess
 from base64 import b64decode
@@ -8,11 +9,14 @@ from math import inf
 from pathlib import Path
 
 import pandas as pd
+import pypdfium2
 import pytest
 
 from querybench.reporting.aggregate import write_tables
+from querybench.reporting.exports import export_table
 from querybench.reporting.figures import plots
 from querybench.reporting.page import write_report
+from querybench.reporting.tables.table import Entry, Table
 from querybench.store.results import Results
 from reports import L2, browsing, needs, stored, typeset
 
@@ -84,10 +88,9 @@ def test_names_stay_text_in_figures(folder):
 
 
 def test_each_attack_has_a_look_of_its_own():
-    cells = [type("Cell", (), {"attack": label}) for label in (*plots.USUAL, *"abcdefghij")]
-    looks = plots.looks(cells)
-    assert len(set(looks.values())) == len(cells)
-    assert plots.looks(cells[5:6]).items() <= looks.items()
+    cells = [type("Cell", (), {"attack": number}) for number in range(45)]
+    assert len(set(plots.looks(cells).values())) == 45
+    assert plots.looks(cells[:5]).items() <= plots.looks(cells).items()
 
 
 def test_the_page_works_offline_in_chromium(folder):
@@ -112,3 +115,13 @@ def test_the_page_works_offline_in_chromium(folder):
         for width in (1280, 390):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_any_name_compiles_in_latex_and_fits(tmp_path):
+    codes = [*range(0x250), *range(0x3B1, 0x3BA), *map(ord, "борщ寿司すし한글\N{EM DASH}\N{DOG}")]
+    names = ["".join(map(chr, some)) for some in itertools.batched(codes, 12, strict=False)]
+    rows = [([name], [Entry(name, name)]) for name in (*names, "W" * 40, "寿司")]
+    (tmp_path / "tables").mkdir()
+    files = export_table(Table("names", "寿司", ["Name"], [("", "寿司")], rows), tmp_path)
+    assert "U+5BFF" in typeset(tmp_path, tmp_path)
+    assert "寿司" in pypdfium2.PdfDocument(files["pdf"])[0].get_textpage().get_text_bounded()

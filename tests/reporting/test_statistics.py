@@ -145,7 +145,7 @@ def test_a_row_with_no_surrogate_behind_it_is_warned_of():
     threats = [L2, {"norm": "linf", "epsilon": 0.1}]
     others = {"blind": {"attacks": ["square"], "threats": threats}}
     (warning,) = survival.warnings(stored({"switch": [1], "square": [4]}, others=others))
-    assert warning.startswith("In blind no surrogate")
+    assert warning.startswith("No surrogate model guided the attacks in 'blind'")
 
 
 def test_distances_count_an_image_with_no_example_as_infinite():

@@ -8,6 +8,7 @@ import pytest
 from projects import Project, run_here
 from querybench.cli.verify import verify
 from querybench.reporting.tables.defences import defence_tables
+from querybench.reporting.tables.experiment import experiment_tables
 from querybench.reporting.tables.survival import warnings
 from querybench.steps import attacking
 from querybench.store.layout import PENDING
@@ -55,6 +56,11 @@ def test_a_trick_that_blinds_the_listed_attacks_leaves_the_headline_alone(projec
     assert net.rows["image"].tolist() == listed.rows["image"][~listed.won].tolist()
     assert tricked.queries == listed.rows["queries"].sum() + net.rows["queries"].sum()
     assert set(project.table()["attack"]) == {"square"}
+    caught = project.table("safety_net").query("target == @net.target")
+    assert caught["success"].tolist() == net.won.tolist()
+    by_class = experiment_tables(results.cells, results.nets)[-1]
+    broken = sum(row[0].text.value * row[1].text.value for _, row in by_class.rows)
+    assert broken == pytest.approx(listed.won.sum() + net.won.sum())
     row = entries(defence_tables(results)[0], "mine+trick+bit_depth")
     assert row["Refused: clean images"].text == "1"
     assert row["Refused: plain queries"].detail == "first at query 3"

@@ -48,6 +48,7 @@ def write_tables(results: Results) -> None:
         "verdict": pd.DataFrame([verdict.row() for verdict in verdicts(results)]),
         "summary": pd.DataFrame([_summary(cell) for cell in results.cells]),
         "images": _joined([_images(cell) for cell in finished]),
+        "safety_net": _joined([_images(n).query("~untested") for n in results.nets if n.seeds]),
         "timings": _joined([_timings(cell) for cell in finished]),
     }
     with publishing(results.folder, results.whole, last=False) as folder:

@@ -59,7 +59,13 @@ class Figure:
 
         lines = [{"y": listed(n.y), "byBudget": listed(n.by_budget)} for n in self.plot.lines]
         x = [each if math.isfinite(each) else None for each in self.plot.lines[0].x.tolist()]
-        own = {"kind": self.plot.kind, "budgets": self.plot.budgets, "lines": lines, "x": x}
+        own: dict[str, Any] = {
+            "kind": self.plot.kind,
+            "budgets": self.plot.budgets,
+            "lines": lines,
+            "x": x,
+        }
+        own["names"] = self.plot.x_names
         return json.dumps(own | self.scene.facts, separators=(",", ":"))
 
 
@@ -181,17 +187,12 @@ def _section(
     title, note = (first.experiment, first.threat), results.plan.experiments[first.experiment].note
     threat = gallery.meaning(first.goal, first.budget), gallery.of_that_size(results, first)
     section = Section(exports.name(*title), ": ".join(title), note, tags, *threat)
-    for target, panel in grouped(cells, lambda cell: cell.target).items():
-        section.figures += [
-            exports.figure(each, section.name, target) for each in plots(panel, look)
-        ]
-        nets = [
-            net
-            for net in results.nets
-            if (net.experiment, net.threat, net.target) == (*title, target)
-        ]
-        section.examples += gallery.examples(results, panel + nets)
-    tables = experiment_tables(cells)
+    own = [each for each in verdicts(results) if each.cells[0] in cells]
+    for verdict in own:
+        figures, target = plots(verdict.cells, look), verdict.cells[0].target
+        section.figures += [exports.figure(each, section.name, target) for each in figures]
+        section.examples += gallery.examples(results, verdict)
+    tables = experiment_tables(cells, [cell for verdict in own for cell in verdict.beside])
     tables[3:3] = paper_tables(results, cells)
     section.tables = exports.tables(tables, section.name)
     return section

@@ -19,7 +19,7 @@ FORMAT_1_FILES = (
     "plan.json", "report.html", "summary.csv", "images.csv", "timings.csv", "summary.txt",
     "config.yaml",
 )  # fmt: skip
-USUAL = (*FORMAT_1_FILES, "verdict.csv")
+USUAL = (*FORMAT_1_FILES, "verdict.csv", "safety_net.csv")
 
 
 class _Stored(Record):

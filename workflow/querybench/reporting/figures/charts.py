@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from querybench.core.images import Array
 from querybench.reporting.figures.plots import Line, Plot, bin_names, round_budgets
@@ -36,11 +35,13 @@ def _scale(low: float, high: float, start: float, end: float, log: bool) -> Scal
 
 def _x_axis(plot: Plot) -> tuple[Scale, dict[float, str]]:
     if plot.kind == "epsilon":
-        most = plot.lines[0].x.max()
-        ticks = [each for each in MaxNLocator(5).tick_values(0, most) if 0 <= each <= most]
-        return _scale(0, most, LEFT, RIGHT, False), {each: f"{each:.4g}" for each in ticks}
+        most, ticks = plot.lines[0].x.max(), {0.0: "0"}
+        for epsilon, name in zip(plot.lines[0].x.tolist(), plot.x_names, strict=True):
+            if epsilon - max(ticks) >= most / 9:
+                ticks[epsilon] = name
+        return _scale(0, most, LEFT, RIGHT, False), ticks
     most = max(plot.budgets[-1], 2)
-    tens = [each for each in round_budgets(most, (1,)) if each == most or each < most / 2]
+    tens = [each for each in round_budgets(most, (1,)) if each == most or each <= most / 2]
     return _scale(1, most, LEFT, RIGHT, True), {each: f"{each:,}" for each in tens}
 
 

@@ -2,8 +2,8 @@
 
 import base64
 import io
-from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from querybench.core.regions import SPARSE, region_around
 from querybench.core.threat import Threat
 from querybench.reporting.figures.sheet import as_picture
 from querybench.reporting.numbers import number
+from querybench.reporting.statistics.verdicts import Verdict
 from querybench.store.images import ImageFile
 from querybench.store.results import Cell, Results
 
@@ -48,9 +49,9 @@ def as_address(image: Array) -> str:
     return data_address(file.getvalue())
 
 
-def examples(results: Results, cells: Sequence[Cell]) -> list[Example]:
-    """By the fewest queries that any black-box attack needed. `cells` may include safety nets."""
-    if not (cells := [cell for cell in cells if cell.done and cell.sees != "white box"]):
+def examples(results: Results, verdict: Verdict) -> list[Example]:
+    """By the fewest queries that any black-box attack needed, under any seed."""
+    if not (cells := [cell for cell in verdict.black_box + verdict.beside if cell.done]):
         return []
     tries = pd.concat(
         pd.DataFrame(
@@ -66,12 +67,17 @@ def examples(results: Results, cells: Sequence[Cell]) -> list[Example]:
         for place, title in (sorted(places.items()) if len(broken) else ())
         for row in [broken.iloc[place]]
     ]
-    held = best[np.isinf(best["needed"])]
+    weak = {image for cell in verdict.white_box if cell.done for image in cell.images[cell.won]}
+    held = best[np.isinf(best["needed"])].assign(weak=lambda rows: rows["image"].isin(weak))
+    held = held.sort_values("weak", kind="stable")
     pictures = [
         _clean(results, cells[int(cell)], cells[int(cell)].rows.iloc[int(row)], named=True)
         for cell, row in held[["cell", "row"]][:UNBROKEN].to_numpy()
     ]
-    caption = f"{len(held):,} of {len(best):,} images withstood every attack on {cells[0].target}"
+    caption = f"{len(held):,} of {len(best):,} images withstood every black-box attack on "
+    caption += cells[0].target + ", under every seed" * (len(cells[0].seeds) > 1)
+    if held["weak"].any():
+        caption += f". The white-box reference broke {held['weak'].sum():,} of them"
     return found + [Example("Never broken", caption, pictures)] * bool(pictures)
 
 
@@ -83,13 +89,14 @@ def _class(cell: Cell, row: Any, column: str, which: int) -> str:
     """With the target's confidence in it, if it gives scores."""
     known = row.get("confidences")
     sure = known[which] if isinstance(known, list) else None
-    return cell.class_name(row[column]) + ("" if sure is None else f", {sure:.0%}")
+    return cell.class_name(row[column]) + ("" if sure is None else f" ({sure:.0%} sure)")
 
 
 def _clean(results: Results, cell: Cell, row: Any, named: bool = False) -> Picture:
     image = ImageFile.beside(results.path(cell.info.sample)).read(row["position"])
     name, label = _name(cell, row), _class(cell, row, "label", 0)
-    return Picture(as_address(image), f"{name if named else 'clean'}: {label}", f"{name}: {label}")
+    caption = f"{label}; {PurePath(name).name}" if named else f"original: {label}"
+    return Picture(as_address(image), caption, f"{name}: {label}")
 
 
 def _example(results: Results, cell: Cell, number_of_row: int, title: str) -> Example:
@@ -106,7 +113,7 @@ def _example(results: Results, cell: Cell, number_of_row: int, title: str) -> Ex
     enlarged = as_address(0.5 + factor.value * change)
     pictures = [
         _clean(results, cell, row),
-        Picture(enlarged, f"change \N{MULTIPLICATION SIGN} {factor}", f"the change to {name}"),
+        Picture(enlarged, f"the change, {factor} times as strong", f"the change to {name}"),
         Picture(as_address(adversarial), f"taken for: {taken_for}", f"{name} changed: {taken_for}"),
     ]
     return Example(title, caption, pictures)
@@ -120,8 +127,8 @@ def of_that_size(results: Results, cell: Cell) -> list[Picture]:
     image = ImageFile(path).read(0)
     changed = as_address(_randomly_changed(image, cell.goal))
     return [
-        Picture(as_address(image), "an image", "one of the images, unchanged"),
-        Picture(changed, "so changed", "the same with a random change of that size"),
+        Picture(as_address(image), "original", "one of the images, unchanged"),
+        Picture(changed, "with that change", "the same with a random change of that size"),
     ]
 
 

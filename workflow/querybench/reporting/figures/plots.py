@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import count, pairwise
+from itertools import cycle, pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,20 +18,10 @@ type Values = tuple[Array, Array, Array | None]
 STEPS, CUTS, FINE_CUTS = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 3), (1, 2, 5)
 # From the colour-blind-safe sets of Okabe and Ito, and of Paul Tol.
 COLOURS = (
-    "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#56B4E9", "#E69F00", "#332288", "#999933",
-    "#882255", "#44AA99", "#000000", "#AA4499", "#117733", "#777777", "#661100", "#6699CC",
-    "#CC6677", "#AA7700", "#004949",
+    "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9", "#882255",
+    "#999933",
 )  # fmt: skip
-DASHES = ((), (6, 3), (7, 2, 1.5, 2), (1.5, 2))
-# Built-in attacks look the same in every report.
-USUAL = (
-    "switch", "switch_rgf", "square", "no_switch", "rgf", "prgf", "bandits", "ppba",
-    "parsimonious", "signhunter", "scout", "gfcs", "simba_ods", "pgd",
-    "lhs_ba", "hopskipjump", "boundary", "cgba", "scout_label",
-    "apgd", "nes", "zo_signsgd", "spsa", "simba", "sparse_rs", "bases", "pbo", "transfer",
-    "transfer_square", "rays", "adba", "sign_flip", "opt", "sign_opt", "prior_opt", "surfree",
-    "geoda", "evolutionary", "auto",
-)  # fmt: skip
+DASHES = ((), (6, 3), (1.5, 2), (7, 2, 1.5, 2), (12, 3))
 
 
 class Look(NamedTuple):
@@ -64,6 +54,7 @@ class Plot:
     y_label: str
     budgets: list[int]
     lines: list[Line] = field(default_factory=list)
+    x_names: list[str] = field(default_factory=list)
 
     def frame(self) -> pd.DataFrame:
         rows = [
@@ -85,14 +76,9 @@ def round_budgets(budget: int, steps: Sequence[float] = STEPS) -> list[int]:
 
 
 def looks(cells: Iterable[Cell]) -> dict[str, Look]:
-    """One look for each attack's label."""
-    labels = dict.fromkeys(cell.attack for cell in cells)
-    free = (n for n in count() if n >= len(USUAL) or USUAL[n] not in labels)
-    slots = {label: USUAL.index(label) if label in USUAL else next(free) for label in labels}
-    return {
-        label: Look(COLOURS[n % len(COLOURS)], DASHES[n // 7 % len(DASHES)])
-        for label, n in slots.items()
-    }
+    """One look for each attack's label. The first few differ the most."""
+    unlike = cycle(Look(colour, dash) for dash in DASHES for colour in COLOURS)
+    return dict(zip(dict.fromkeys(cell.attack for cell in cells), unlike, strict=False))
 
 
 def plots(cells: Sequence[Cell], look: dict[str, Look]) -> list[Plot]:
@@ -167,13 +153,18 @@ def against_epsilon(sweep: Sequence[Verdict]) -> Plot | None:
     goal = "targeted" if first.goal.targeted else "untargeted"
     what = "Decisions that hold" if last.unlabelled else "Accuracy left"
     plot = Plot("epsilon", f"{first.target}: {goal}", f"Epsilon ({first.goal.norm})", what, budgets)
+    plot.x_names.extend(["0", *(v.cells[0].threat.split(",")[0].split()[1] for v in sweep)])
+    seen = len(first.sample.unfiltered)
+    start = clean, *((1.0, 1.0) if last.unlabelled else intervals.share_bounds(clean * seen, seen))
 
     def line(name: str, look: Look, found: list[tuple[Verdict, intervals.Estimate]]) -> Line:
         x = np.array([0, *(verdict.cells[0].goal.epsilon for verdict, _ in found)])
-        y, *band = np.array([(clean,) * 3, *(estimate for _, estimate in found)]).T
+        y, *band = np.array([start, *(estimate for _, estimate in found)]).T
         return Line("", name, look, x, y, np.array(band))
 
-    black = line("black box", Look(COLOURS[0]), [(v, v.left.accuracy) for v in sweep if v.left])
+    black = line(
+        "all black-box attacks", Look(COLOURS[0]), [(v, v.left.accuracy) for v in sweep if v.left]
+    )
     within = [
         [clean, *(s.accuracy.value for v in sweep if (s := v.left_within(b)))] for b in budgets
     ]

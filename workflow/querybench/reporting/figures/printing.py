@@ -1,17 +1,25 @@
 """A scene as a PDF file, and that as a PNG file."""
 
 import io
+import re
 from functools import cache
 
 import pypdfium2
 from matplotlib import get_data_path
 from reportlab.pdfbase import pdfmetrics, ttfonts
+from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfgen.canvas import Canvas
 
 from querybench.reporting.figures.scene import INK, RULE, Scene, Stroke, Text
 
 COLOURS = {INK: "#1c2127", RULE: "#d5dae0"}
 PIXELS_A_POINT = 2.5
+# The PDF's reader supplies these, for Korean, Japanese and Chinese.
+ASIAN = {
+    "HYGothic-Medium": "[\uac00-\ud7af]",
+    "HeiseiKakuGo-W5": "[\u3040-\u30ff]",
+    "STSong-Light": "[\u4e00-\u9fff]",
+}
 
 
 def as_pdf(scene: Scene) -> bytes:
@@ -34,15 +42,20 @@ def as_png(pdf: bytes) -> bytes:
 def _write(canvas: Canvas, text: Text, height: float) -> None:
     """Every reader has Helvetica, so a font is embedded only for the letters that it lacks."""
     plain = text.text.encode("cp1252", "ignore").decode("cp1252") == text.text
-    canvas.setFont("Helvetica" + "-Bold" * text.bold if plain else _wider_font(), text.size)
+    canvas.setFont("Helvetica" + "-Bold" * text.bold if plain else _font_for(text.text), text.size)
     draw = {"start": canvas.drawString, "middle": canvas.drawCentredString}
     draw.get(text.anchor, canvas.drawRightString)(text.x, height - text.y, text.text)
 
 
+def _font_for(text: str) -> str:
+    return _font(next((name for name, script in ASIAN.items() if re.search(script, text)), None))
+
+
 @cache
-def _wider_font() -> str:
-    pdfmetrics.registerFont(ttfonts.TTFont("DejaVu", f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf"))
-    return "DejaVu"
+def _font(asian: str | None) -> str:
+    path = f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf"
+    pdfmetrics.registerFont(UnicodeCIDFont(asian) if asian else ttfonts.TTFont("DejaVu", path))
+    return asian or "DejaVu"
 
 
 def _stroke(canvas: Canvas, stroke: Stroke, height: float) -> None:

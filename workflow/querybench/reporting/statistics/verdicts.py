@@ -172,7 +172,7 @@ class Verdict:
                 found.append(
                     f"Under {first.threat}, the listed attacks leave {first.target} at "
                     f"{percent(before)}, and the safety net brings that down to {percent(after)}. "
-                    "So they were blinded or too weak, and their own figures flatter the target."
+                    "So they were too weak or were misled, and their figures flatter the target."
                 )
         if misled := {image for cell in self.black_box + self.nets for _, image in cell.misled}:
             found.append(

@@ -29,10 +29,11 @@ def _prose(name: str, title: str, headings: str, rows: Iterable[Any], **more: An
 def attack_tables(results: Results) -> list[Table]:
     """Traits, resolved settings, and the pairs that could not run."""
     traits, used = [], []
-    for cell in results.cells:
+    every = results.cells + results.nets + results.references
+    for cell in every:
         own, guided = cell.traits, "yes" if cell.traits.gradients == "surrogate" else "no"
         traits.append((own.name, cell.sees, guided, own.method, ", ".join(own.norms), own.paper))
-    for cells in grouped((c for c in results.cells if c.done), lambda c: c.attack).values():
+    for cells in grouped((c for c in every if c.done), lambda c: c.attack).values():
         for cell in cells:
             settings = cell.shards[0].record.settings.items()
             values = ", ".join(f"{name}: {json.dumps(value)}" for name, value in settings)

@@ -136,7 +136,10 @@ def claim_tables(results: Results) -> list[Table]:
             entry = Entry(entry.text, f"the budget is under {measure.least_budget:,.0f}")
         verdicts.append(([claim, paper], [entry, *(Entry(count(counts[v])) for v in VERDICTS)]))
     columns = [("", "Verdict"), *(("Comparisons", verdict) for verdict in VERDICTS)]
-    tables = [Table("claims", "Verdicts", ["Claim", "Paper"], columns, verdicts, NOTES, prose=True)]
+    title = "Verdicts" if details else "This run tests none of them"
+    tables = [
+        Table("claims", title, ["Claim", "Paper"], columns, verdicts, NOTES, True, not details)
+    ]
     columns = [("", "Claimed better"), ("", "Rival"), ("", "Verdict")]
     each = Table(
         "claims-each", "Each comparison", ["Claim", "Where"], columns, details, NOTES, True, True

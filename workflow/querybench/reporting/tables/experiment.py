@@ -23,11 +23,11 @@ from querybench.store.results import Cell, grouped
 
 DISTANCE_BUDGETS = (100, 500, 1000, 5000, 10_000, 20_000)
 COUNTER = (
-    "Counter: first_success, every query up to the first that succeeded; the clean image is free. "
-    "Small figures are 95% intervals."
+    "Queries are counted up to the first that succeeded (first_success), without the first look at "
+    "the clean image. Small figures are 95% intervals."
 )
 RANKS = (
-    "Only attacks that see the same are ranked. Each is compared with the first on the same "
+    "Attacks on scores and on labels are ranked apart. Each is compared with the first on the same "
     "images, by a paired test with Holm's correction."
 )
 
@@ -43,12 +43,14 @@ def median_queries(cell: Cell, counter: str = "first_success") -> Entry:
     )
 
 
-def experiment_tables(cells: Sequence[Cell]) -> list[Table]:
-    """The main ones first."""
+def experiment_tables(cells: Sequence[Cell], beside: Sequence[Cell] = ()) -> list[Table]:
+    """The main ones first. The jobs `beside` these count in their targets' verdicts."""
     tables = [_with_failures(cells), _distances(cells), _over_successes(cells), _costs(cells)]
     tables += [_seeds(cells), _target_pairs(cells)]
     panels = grouped(filter(lambda cell: cell.done, cells), lambda cell: cell.target)
-    return [table for table in tables if table] + [_classes(each) for each in panels.values()]
+    return [table for table in tables if table] + [
+        _classes(each, beside) for each in panels.values()
+    ]
 
 
 def _sizes(cells: Sequence[Cell]) -> str:
@@ -58,6 +60,8 @@ def _sizes(cells: Sequence[Cell]) -> str:
         images += f" (the first {counts['labels']:,} for label-only attacks)"
     gaps = [f"{cell.attack} on {cell.target}" for cell in cells if cell.done and not cell.whole]
     lacking = f" Some seeds or images are missing for {', '.join(gaps)}." if gaps else ""
+    if (seeds := len(cells[0].info.jobs)) > 1:
+        images += f", each with {seeds} seeds"
     return f"{images}; budget {cells[0].budget:,}.{lacking}"
 
 
@@ -71,6 +75,8 @@ def _ranks(
     def entry(cell: Cell) -> Entry:
         if not (found := ranks.get(cell)):
             return Entry(DASH, "reference")
+        if rank is measured.by_queries and not cell.won.any():
+            return Entry(DASH, "no success")
         if found.p is None:
             return Entry(count(1), "alone")
         if found.place == 1:
@@ -92,7 +98,8 @@ def _with_failures(cells: Sequence[Cell]) -> Table:
     blocks = _query_blocks("_all") | {"Median queries": median_queries}
     blocks["Rank by mean"] = _ranks(cells, measured.by_queries)
     title = "Queries, with failures at the budget"
-    return attacks_by_targets("queries", title, cells, blocks, [_sizes(cells), COUNTER, RANKS])
+    notes = [_sizes(cells), "A failed attack counts as the whole budget.", COUNTER, RANKS]
+    return attacks_by_targets("queries", title, cells, blocks, notes)
 
 
 def _over_successes(cells: Sequence[Cell]) -> Table:
@@ -115,7 +122,7 @@ def _distances(cells: Sequence[Cell]) -> Table | None:
     }
     blocks["Rank at the budget"] = _ranks(cells, measured.by_distance)
     counter = (
-        "Counter: queries, all that the attack sent. An image with no adversarial query yet is at "
+        "All that the attack sent count as queries. An image with no adversarial query yet is at "
         "infinite distance. Small figures are 95% intervals."
     )
     title = f"Median {cells[0].goal.norm} distance of label-only attacks"
@@ -196,7 +203,7 @@ def _target_pairs(cells: Sequence[Cell]) -> Table | None:
     columns = [("", "Images"), *itertools.product(("Broken", "Mean queries"), "AB")]
     note = (
         "On the attacked images that both get right, with the black-box attacks that ran on both. "
-        "Counter: first_success of the quickest attack on each image, with failures at the budget. "
+        "Queries are those of the quickest attack on each image, with failures at the budget. "
         "A paired test, with Holm's correction."
     )
     columns.append(("", "Harder to break"))
@@ -204,10 +211,11 @@ def _target_pairs(cells: Sequence[Cell]) -> Table | None:
     return table if rows else None
 
 
-def _classes(cells: Sequence[Cell]) -> Table:
+def _classes(cells: Sequence[Cell], beside: Sequence[Cell]) -> Table:
     widest = max(cells, key=lambda cell: cell.info.images)
     rates = {c.attack: pd.Series(c.won).groupby(c.rows["label"]).mean().to_dict() for c in cells}
-    if len(black_box := [cell for cell in cells if cell.sees != "white box"]) > 1:
+    counted = [*cells, *(cell for cell in beside if cell.target == widest.target and cell.done)]
+    if len(black_box := [cell for cell in counted if cell.sees != "white box"]) > 1:
         broken = np.isfinite(measured.together(black_box).reindex(widest.keys).to_numpy())
         together = pd.Series(broken).groupby(widest.rows["label"]).mean().to_dict()
         rates = {"any black-box attack": together} | rates
@@ -220,4 +228,8 @@ def _classes(cells: Sequence[Cell]) -> Table:
         rows.append(([str(label), widest.class_name(label)], [Entry(count(size)), *shares]))
     columns = [("", "Images"), *(("Success rate", name) for name in rates)]
     name, title = f"classes-{widest.target}", f"Success by true class: {widest.target}"
-    return Table(name, title, ["Class", "Name"], columns, rows, [_sizes(cells)], folded=True)
+    notes = [
+        _sizes(cells),
+        "'Any' includes the safety net and smaller epsilons, as the verdict does.",
+    ]
+    return Table(name, title, ["Class", "Name"], columns, rows, notes, folded=True)

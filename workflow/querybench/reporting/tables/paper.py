@@ -130,7 +130,7 @@ def _comparison(results: Results, cells: Sequence[Cell]) -> Table | None:
     listed = (row["tables"] for cell in cells for row in matches(results, cell, "success_rate"))
     numbers = set(" ".join(listed).split())
     notes = [
-        "Counter: paper_queries, which leaves out what the paper's counts leave out.",
+        "Queries are counted as the paper counts them (paper_queries).",
         *_differences(results, cells, "success_rate"),
     ]
     if any(cell.traits.name in ("bandits", "switch_rgf") for cell in cells):

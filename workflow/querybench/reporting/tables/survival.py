@@ -127,7 +127,7 @@ def warnings(results: Results) -> list[str]:
     sharing = [{cell.experiment for cell in verdict.cells} for verdict in rows]
     blind = {name for names in sharing if not names & guided for name in names}
     if names := ", ".join(name for name in experiments if name in blind):
-        found.append(f"In {names} no surrogate was used, so the strongest attacks did not run.")
+        found.append(f"No surrogate model guided the attacks in '{names}'. One may break more.")
     if names := ", ".join(name for name in experiments if experiments[name].require):
         found.append(f"In {names}, only images that other models also get right were attacked.")
     return list(dict.fromkeys(found))
@@ -138,7 +138,7 @@ def _words(unlabelled: bool, targeted: bool) -> tuple[str, str, list[str]]:
     mode = "targeted" if targeted else "untargeted"
     name = "surviving-targeted" if targeted else "surviving-accuracy"
     title = f"Accuracy that survives all {mode} black-box attacks together"
-    figure = "Accuracy left is clean accuracy, measured on unfiltered images, times the share"
+    figure = "Accuracy left is clean accuracy, measured on a random draw of images, times the share"
     if unlabelled:
         name, title = (
             f"decisions-{mode}",
@@ -152,6 +152,7 @@ def _words(unlabelled: bool, targeted: bool) -> tuple[str, str, list[str]]:
         f"{figure} of the attacked images that no black-box attack "
         f"{'moved to their target class' if targeted else 'broke'}. The budget is for each attack, "
         "and for the safety net, if there is one: a last attack on what the listed ones leave. "
+        "With several seeds, it is their mean. "
         "Where attacks ran on different images, the lowest figure is shown. The white-box "
         "reference is APGD on the model's own gradients, where it has any. Small figures are 95% "
         "intervals. The cheapest attack has the fewest mean queries to the first success, with "

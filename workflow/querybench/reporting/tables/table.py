@@ -109,6 +109,7 @@ def shown(estimate: Estimate | None, style: Callable[[float], str] = number) -> 
         return Entry(style(value))
     # A unit is written once, after the upper end.
     interval = f"{style(low).removesuffix('%')}{DASH}{style(high)}"
+    interval = style(low) if style(low) == style(high) else interval
     return Entry(style(value), interval, more=(("low", low), ("high", high)))
 
 
