@@ -28,8 +28,9 @@ def test_the_prior_is_a_covariance(seed, shape):
     )
 
 
-def test_the_grid_keeps_lengths():
-    grid = Grid((1, 225, 40))
+@pytest.mark.parametrize("pattern", [None, Noise(1).normal(1, 225, 40) * (np.arange(40) > 3)])
+def test_the_grid_keeps_lengths(pattern):
+    grid = Grid((1, 225, 40), pattern)
     coarse = Noise(0).normal(*grid.shape)
     assert grid.shape == (1, 57, 40) and grid.down(grid.up(coarse)) == pytest.approx(
         coarse, abs=1e-5
@@ -156,6 +157,23 @@ def test_a_large_image_is_searched_in_stripes_only_if_the_model_minds_them(fine)
     run("scout", target := Watched(model), images, [0], "linf", epsilon=0.01, **options)
     pairs = (target.seen[-1] - 0.5).reshape(72, 36, 2)
     assert pairs[..., 0] == pytest.approx((-1 if fine else 1) * pairs[..., 1], abs=1e-6)
+
+
+def test_a_large_image_keeps_the_fine_pattern_of_a_surrogate_that_is_partly_right():
+    class Fine(torch.nn.Module):
+        def __init__(self, wrong):
+            super().__init__()
+            self.weights = torch.from_numpy(Noise(0).signs(72, 72).copy()) / 52
+            self.weights[:wrong] *= -1
+
+        def forward(self, images):
+            lead = ((images - 0.5) * self.weights).sum(dim=(1, 2, 3))
+            return torch.stack([torch.full_like(lead, 0.7), lead], dim=1)
+
+    # The best change gains 1, the surrogate's half of that, and smooth ones far less.
+    options = {"surrogate": Fine(18), "budget": 200, "settings": {"jitter": 0}, "epsilon": 0.01}
+    images = np.full((1, 1, 72, 72), 0.5, np.float32)
+    assert run("scout", Fine(0), images, [0], "linf", **options).table["success"].all()
 
 
 def test_a_target_class_that_is_never_shown_is_reached_by_labels():

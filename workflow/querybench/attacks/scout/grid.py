@@ -13,22 +13,25 @@ LARGEST = 64
 class Grid:
     """`up` keeps a length as it is, and `down` undoes it. Both take any number of images.
 
-    A block scales what `signs` has in it, so that a fine pattern can be searched in blocks.
+    A block scales what `pattern` has in it, so that a fine pattern can be searched in blocks.
     """
 
-    def __init__(self, shape: tuple[int, ...], signs: Array | float = 1.0) -> None:
-        self.signs = signs
+    def __init__(self, shape: tuple[int, ...], pattern: Array | None = None) -> None:
+        self.pattern: Array | float = 1.0
         self.axes = [_blocks(side) for side in shape[1:]]
         self.shape = shape[0], *(len(axis) for axis in self.axes)
         self.same = self.shape == shape
+        if pattern is not None:
+            sizes = np.sqrt(self.up(self.down(np.square(pattern))))
+            self.pattern = np.divide(pattern, sizes, out=np.ones_like(sizes), where=sizes > 0)
 
     def down(self, images: Array) -> Array:
-        return images if self.same else separable(images * self.signs, *self.axes)
+        return images if self.same else separable(images * self.pattern, *self.axes)
 
     def up(self, images: Array) -> Array:
-        return (
-            images if self.same else separable(images, *(axis.T for axis in self.axes)) * self.signs
-        )
+        if self.same:
+            return images
+        return separable(images, *(axis.T for axis in self.axes)) * self.pattern
 
 
 @cache

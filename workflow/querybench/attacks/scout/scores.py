@@ -14,7 +14,7 @@ from querybench.attacks.scout.labels import can_slide, slide
 from querybench.attacks.scout.prior import Prior
 from querybench.attacks.scout.process import Process
 from querybench.authoring import Array, NonNegative, Positive, Query, Search, Subroutine, Task
-from querybench.authoring import Whole, attack, clip, length, lengths, unit
+from querybench.authoring import Whole, attack, clip, lengths, unit
 
 # Blocks grow by one with so many queries, up to a limit.
 BLOCK, QUERIES_A_ROW = 20, 6
@@ -24,8 +24,8 @@ HEAT, COOLING = {"linf": (3.0, 0.6), "l2": (4.0, 0.5)}, 30
 FIRST_LESSON, GROWTH = 8, 1.3
 # The surrogate gives so many views, anew whenever the queries have grown by this factor.
 VIEWS, REFRESH = 48, 4
-# Stripes must gain this share of what smooth changes of their size move the scores by.
-STRIPES_WIN = 0.5
+# A fine pattern must gain this share of what smooth changes of its size move the scores by.
+PATTERN_WINS = 0.5
 MOST_VALUES, ENOUGH, NOISY = 2**23, 0.03, 1.5
 
 
@@ -72,7 +72,10 @@ def scout(
 
 def _opened(task: Task, scouting: Scouting, steps: int, memory: int) -> Subroutine["_Search"]:
     """Begins at the surrogate's example, or at fine stripes if those move a large image's scores
-    more. Most networks for such images are upset by any stripes, which no gradient foretells."""
+    more. Most networks for such images are upset by any stripes, which no gradient foretells.
+
+    Plain blocks would lose the fine pattern of either, so where it helps, they scale it.
+    """
     grid, start, scores = Grid(task.image.shape), None, task.clean_scores[None]
     if task.surrogates:
         start = yield from _transferred(task, scouting, steps)
@@ -86,8 +89,11 @@ def _opened(task: Task, scouting: Scouting, steps: int, memory: int) -> Subrouti
         found = yield Query(tried)
         rows = completed(np.vstack([task.clean_scores, scores, found])).clip(-1e30)
         transfer, gain, *others = task.margin(rows[1:]) - task.margin(rows[0])
-        if gain > max(transfer, STRIPES_WIN * np.abs(others).mean()):
-            grid, start, scores = Grid(task.image.shape, signs), striped, found[:1]
+        if max(gain, transfer) > PATTERN_WINS * np.abs(others).mean():
+            if start is None or gain > transfer:
+                grid, start, scores = Grid(task.image.shape, signs), striped, found[:1]
+            else:
+                grid = Grid(task.image.shape, start - task.image)
     search = _Search(task, grid, memory)
     if start is not None:
         search.begin_at(start, scores)
@@ -121,7 +127,7 @@ class _Search:
         self.fit = Process(self.prior, self.memory, task.noise.rng, 0.1 * task.random_target)
         self.centre = self.slope = self._points(task.image[None])[0]
         self.fit.add(self.centre[None])
-        self.done, self.detail = 0, np.float32(0)
+        self.done = 0
         self.rival, self.shunned, self.milestone = -1, -1, -math.inf
 
     @property
@@ -137,8 +143,6 @@ class _Search:
     def _corners(self, directions: Array) -> Array:
         """Under l2, what clipping takes from some pixels goes to the others."""
         ball, offsets = self.task.ball, self._offsets(directions)
-        if not self.grid.same:
-            offsets += self.detail / (1 + self.done / COOLING) * lengths(offsets)
         if ball.norm == "linf":
             return ball.project(ball.centre + ball.epsilon * np.sign(offsets))
         for _ in range(2):
@@ -147,17 +151,14 @@ class _Search:
         return images
 
     def begin_at(self, image: Array, scores: Array) -> None:
-        """What the grid cannot hold of a transferred example is kept for a while."""
         self.centre = self._points(image[None])[0]
-        if np.ndim(self.grid.signs):
-            # More or less of the stripes, cell by cell.
+        if np.ndim(self.grid.pattern):
+            # More or less of the pattern, cell by cell.
             self.prior.show(-2, self.centre.reshape(1, *self.grid.shape))
             self.fit.refit(np.arange(1))
         self.fit.add(self.centre[None])
         self.answers.add(scores)
         self.done = 1
-        lost = (image - self.task.image) / self.radius - self._offsets(self.centre)[0]
-        self.detail = lost / (length(self.centre) or 1.0)
 
     def record(self, images: Array, scores: Array) -> None:
         self.done += len(images)
