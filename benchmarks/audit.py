@@ -125,7 +125,7 @@ def main() -> None:
     options.add_argument("--square", action="store_true", help="time it beside torchattacks")
     given = options.parse_args()
     if given.square:
-        for name in ("resnet20", "convnet4"):
+        for name in ("resnet20", "convnet4", "resnet56"):
             print(beside_square(Subjects(given.configfile), name, 200), flush=True)
         return
     with ProcessPoolExecutor(usable_cpus(), get_context("spawn")) as pool:
