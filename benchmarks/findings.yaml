@@ -1,4 +1,4 @@
-# The runs behind docs/findings.md: CIFAR-10 with small models, at the papers' radii and budget.
+# The papers' claims in docs/findings.md: CIFAR-10 with small models, at the papers' radii and budget.
 #   querybench run --configfile benchmarks/findings.yaml
 
 run: [findings]
@@ -16,7 +16,7 @@ experiments:
     surrogate: resnet56
     attacks:
       [rgf, prgf, bandits, ppba, parsimonious, signhunter, square, no_switch, switch, switch_rgf,
-       simba_ods, gfcs, scout, pgd]
+       simba_ods, gfcs, pgd]
     threats: [&l2 {norm: l2, epsilon: 1.0}, &linf {norm: linf, epsilon: 8/255}]
   targeted: {<<: *main, images: 100, threats: [&aimed {<<: *l2, targeted: true}]}
   behind_jpeg:
@@ -24,7 +24,7 @@ experiments:
     images: 100
     targets: [{model: resnet20, defence: jpeg}]
     attacks:
-      [rgf, prgf, bandits, ppba, parsimonious, signhunter, square, no_switch, switch, switch_rgf, scout]
+      [rgf, prgf, bandits, ppba, parsimonious, signhunter, square, no_switch, switch, switch_rgf]
     threats: [*linf]
   switching:
     <<: *main
@@ -39,18 +39,18 @@ experiments:
     <<: *main
     images: 100
     targets: [convnet4]
-    attacks: [rgf, prgf, bandits, ppba, signhunter, square, switch, switch_rgf, gfcs, scout, pgd]
+    attacks: [rgf, prgf, bandits, ppba, signhunter, square, switch, switch_rgf, gfcs, pgd]
     threats: [*l2]
   densenet:
     <<: *main
     images: 50
     targets: [densenet_bc100]
-    attacks: [prgf, signhunter, square, switch, switch_rgf, gfcs, scout]
+    attacks: [prgf, signhunter, square, switch, switch_rgf, gfcs]
     threats: [*l2]
   labels_only:
     <<: *main
     images: 50
-    attacks: [boundary, hopskipjump, lhs_ba, cgba, scout_label]
+    attacks: [boundary, hopskipjump, lhs_ba, cgba]
     threats: [*l2]
   label_goals: {<<: *main, images: 50, attacks: [lhs_ba], threats: [*l2, *aimed]}
   samplers:

@@ -55,7 +55,7 @@ class Figure:
         def listed(values: Any) -> Any:
             if values is None or np.ndim(values) > 1:
                 return values if values is None else [*map(listed, values)]
-            return [float(f"{each:.4g}") if math.isfinite(each) else None for each in values]
+            return [float(f"{each:.6g}") if math.isfinite(each) else None for each in values]
 
         lines = [{"y": listed(n.y), "byBudget": listed(n.by_budget)} for n in self.plot.lines]
         x = [each if math.isfinite(each) else None for each in self.plot.lines[0].x.tolist()]

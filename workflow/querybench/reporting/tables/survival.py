@@ -152,7 +152,7 @@ def _words(unlabelled: bool, targeted: bool) -> tuple[str, str, list[str]]:
         f"{figure} of the attacked images that no black-box attack "
         f"{'moved to their target class' if targeted else 'broke'}. The budget is for each attack, "
         "and for the safety net, if there is one: a last attack on what the listed ones leave. "
-        "With several seeds, it is their mean. "
+        "With several seeds, the figure is their mean. "
         "Where attacks ran on different images, the lowest figure is shown. The white-box "
         "reference is APGD on the model's own gradients, where it has any. Small figures are 95% "
         "intervals. The cheapest attack has the fewest mean queries to the first success, with "
