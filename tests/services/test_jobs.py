@@ -135,7 +135,8 @@ def test_no_job_sends_more_than_the_estimate():
         specs = [step.spec for step in Plan(settings, latest_fingerprints()).steps.of(AttackSpec)]
     before_attacks = 24 + 8 + 40 + 16 + 8
     most = sum(most_sent(spec, 1, True) for spec in specs)
-    assert 0.8 * most < len(server.images) - before_attacks <= most
+    # The estimate also allows for rounding each success to 8 bits, and there is none here.
+    assert 0.75 * most < len(server.images) - before_attacks <= most
 
 
 def test_a_class_that_the_service_calls_something_else(capsys):

@@ -255,7 +255,7 @@ def test_a_service_whose_answer_depends_on_the_batch_gets_one_image_a_request():
 
 def test_a_random_service_is_not_fooled_by_luck():
     def lucky(images):
-        return MODEL(images) * torch.where(torch.rand(len(images), 1) < 0.15, -1, 1)
+        return MODEL(images) * torch.where(torch.rand(len(images), 1) < 0.3, -1, 1)
 
     torch.manual_seed(0)
     found = served(Mock(model=lucky), options={"epsilon": 1e-4, "budget": 10}, **ARRAY)

@@ -45,11 +45,12 @@ def test_a_short_trial_foretells_the_whole_job(name, monkeypatch):
             yield opened
 
     job = SimpleNamespace(attack=needy, settings={}, models=models)
+    job.spec = SimpleNamespace(images=COUNT, budget=BUDGET)
     job.setup = Setup("l2", 1.0, False, BUDGET, SHAPE)
     job.cases = lambda places: [Case(place, IMAGES[0], int(LABELS[0])) for place in places]
     monkeypatch.setattr(forecasting, "Job", lambda spec: job)
     monkeypatch.setattr(time, "perf_counter", lambda: clock.now)
-    found = forecasting.forecast(SimpleNamespace(images=COUNT, budget=BUDGET), 8, 10)
+    found = forecasting.forecast(job.spec, 8, 10)
     assert 0.5 < found.seconds / (NEEDS[name].sum() / 1000) < 2
     assert 0.9 < found.worst / (COUNT * BUDGET / 1000) < 1.5
     assert clock.now < 20

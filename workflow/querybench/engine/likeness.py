@@ -36,8 +36,12 @@ def answers_again(
         return False
     if len(then) > 1:
         return _same_distribution(then, np.stack([now, *(ask(probes) for _ in then[1:])]))
-    # One odd answer, from a model that is seldom random, is outvoted.
-    return alike(now, then[0]) or alike(np.median([now, ask(probes), ask(probes)], 0), then[0])
+    if alike(now, then[0]):
+        return True
+    # A model that is seldom random soon gives each old answer again, and a new one never does.
+    tries = np.stack([now, ask(probes), ask(probes)])
+    nearest = np.abs(tries - then[0]).reshape(*tries.shape[:2], -1).max(axis=2).argmin(axis=0)
+    return alike(tries[nearest, range(len(now))], then[0])
 
 
 def _same_distribution(first: Array, second: Array) -> bool:

@@ -14,10 +14,23 @@ BACKWARDS, SHORT = 0.35, 0.25
 def scores_lie(task: Task, point: Array) -> Subroutine[bool]:
     """Follow the ray through a point to where the label turns. On that way, true scores lose their
     confidence steadily, and have none left at the end. A refusal leaves the question open."""
+    for side in (1, -1):
+        # Lies may have led away from every boundary. The other way, confidence may rise at first.
+        if (way := (yield from _way(task, side * (point - task.image)))) is not None:
+            break
+    if way is None or not np.isfinite(way).all():
+        return False
+    whole = max(way.max(), 0) - way.min()
+    backwards = (np.maximum.accumulate(way) - way).max()
+    return bool(side * backwards > BACKWARDS * whole or -way[-1] > SHORT * whole)
+
+
+def _way(task: Task, offset: Array) -> Subroutine[Array | None]:
+    """The odds along a ray, up to where the label turns; None if it never does."""
     odds = {0.0: _odds(task, task.clean_scores)}
 
     def turned(factor: float) -> Subroutine[bool]:
-        scores = yield Query(clip(task.image + factor * (point - task.image)))
+        scores = yield Query(clip(task.image + factor * offset))
         if holds := scores.argmax() == task.label:
             odds[factor] = np.nan if task.refused[0] else _odds(task, scores)
         return not holds
@@ -25,17 +38,14 @@ def scores_lie(task: Task, point: Array) -> Subroutine[bool]:
     low, high = 0.0, NEAREST
     while not (yield from turned(high)):
         low, high = high, STRIDE * high
-        if high > FURTHEST or np.isnan(odds[low]):
-            return False
+        if np.isnan(odds[low]):
+            return np.array([np.nan])
+        if high > FURTHEST:
+            return None
     for _ in range(HALVINGS):
         middle = (low + high) / 2
         low, high = (low, middle) if (yield from turned(middle)) else (middle, high)
-    way = np.array([odds[factor] for factor in sorted(odds)])
-    if not np.isfinite(way).all():
-        return False
-    whole = max(way.max(), 0) - way.min()
-    backwards = (np.maximum.accumulate(way) - way).max()
-    return bool(backwards > BACKWARDS * whole or -way[-1] > SHORT * whole)
+    return np.array([odds[factor] for factor in sorted(odds)])
 
 
 def _odds(task: Task, scores: Array) -> float:
